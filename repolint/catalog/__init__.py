@@ -1,0 +1,60 @@
+"""What the libraries know, generated from them by `python -m scripts.catalog` and committed under data/."""
+
+import json
+import os
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+
+class Role(StrEnum):
+    """What a class is, by the base class that gives it its `from_pretrained`."""
+
+    PIPELINE = "pipeline"
+    MODULAR_PIPELINE = "modular-pipeline"
+    DIFFUSERS_MODEL = "diffusers-model"
+    TRANSFORMERS_MODEL = "transformers-model"
+    ADAPTER = "adapter"
+    SCHEDULER = "scheduler"
+    GUIDER = "guider"
+    TOKENIZER = "tokenizer"
+    PROCESSOR = "processor"
+    IMAGE_PROCESSOR = "image-processor"
+    VIDEO_PROCESSOR = "video-processor"
+    FEATURE_EXTRACTOR = "feature-extractor"
+    CONFIG = "config"
+    OTHER = "other"
+
+
+@cache
+def section(name: str) -> dict[str, Any]:
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.json"), encoding="utf-8") as file:
+        data: dict[str, Any] = json.load(file)
+    return data
+
+
+def version(library: str) -> str:
+    return str(section(library)["version"])
+
+
+def role(library: str, class_name: str) -> Role | None:
+    """The role of a class that `diffusers`, `transformers` or a pipeline module exports; None if it has none such."""
+    if library in ("diffusers", "transformers"):
+        roles = section(library)["roles"]
+    else:
+        roles = section("diffusers")["pipeline_modules"].get(library, {})
+    return Role(roles[class_name]) if class_name in roles else None
+
+
+def is_model_type(name: object) -> bool:
+    return isinstance(name, str) and name in section("transformers")["model_types"]
+
+
+def covers(library: str, recorded: object) -> bool:
+    """Whether a repo saved by this release can only name what the catalog knows. No record gives no such proof."""
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return isinstance(recorded, str) and Version(recorded) <= Version(version(library))
+    except (InvalidVersion, ValueError):
+        return False

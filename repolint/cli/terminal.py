@@ -1,0 +1,72 @@
+"""What every command needs of its terminal: width, colour, progress, output and exit statuses."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from repolint.report import Report
+from repolint.report.plain import plain
+from repolint.report.text import TextRenderer
+from repolint.vocabulary import UsageError, Verdict
+from repolint.wording import redacted
+
+WRONG_USAGE = 2
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            click.echo(f"error: {plain(redacted(str(error)))}", err=True)
+            ctx.exit(WRONG_USAGE)
+        except KeyboardInterrupt:
+            click.echo("\ninterrupted", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+def exit_status(reports: Sequence[Report]) -> int:
+    verdicts = {report.verdict for report in reports}
+    return 1 if Verdict.FAIL in verdicts else 3 if Verdict.INCOMPLETE in verdicts else 0
+
+
+def text_renderer(verbose: bool, to_file: bool = False) -> TextRenderer:
+    on_terminal = not to_file and sys.stdout.isatty()
+    forced = not to_file and os.environ.get("FORCE_COLOR", "0") not in ("", "0")
+    colour = not os.environ.get("NO_COLOR") and (forced or (on_terminal and os.environ.get("TERM") != "dumb"))
+    width = None
+    if on_terminal:
+        import shutil
+
+        width = max(20, shutil.get_terminal_size().columns)
+    return TextRenderer(width, colour, verbose)
+
+
+def emit(text: str, file: Path | None = None) -> None:
+    if file is None:
+        encoding = sys.stdout.encoding or "utf-8"
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+        return
+    try:
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from None
+
+
+@contextmanager
+def progress(note: str) -> Iterator[None]:
+    """Shows a note on a terminal's stderr for as long as the work takes."""
+    line = plain(note)[:60] if sys.stderr.isatty() else ""
+    if line:
+        click.echo(line, err=True, nl=False)
+    try:
+        yield
+    finally:
+        if line:
+            click.echo(f"\r{' ' * len(line)}\r", err=True, nl=False)

@@ -1,0 +1,84 @@
+"""The metadata at the top of a model card."""
+
+import re
+from typing import Any
+
+from repolint import limits
+from repolint.formats import Malformed, locate
+from repolint.vocabulary import Location, ReadError
+
+OPENING = re.compile(r"\s*+---(?:\r\n|\r|\n)")
+CLOSING = re.compile(r"(?:\r\n|\r|\n)---[ \t]*(?:\r\n|\n|$)")
+
+
+class Card:
+    """A card, whose `data` is empty if it has no metadata or, with `fault` set, metadata that does not parse."""
+
+    def __init__(self, path: str, content: bytes = b"") -> None:
+        self.path = path
+        self.text = _decode(content)
+        self.data: dict[Any, Any] = {}
+        self.fault: Malformed | None = None
+        opening = OPENING.match(self.text)
+        closing = CLOSING.search(self.text, opening.end()) if opening else None
+        self.span = (opening.end(), closing.start()) if opening and closing else None
+        if self.span:
+            self._parse(*self.span)
+
+    def string(self, key: str) -> str | None:
+        return value if isinstance(value := self.data.get(key), str) else None
+
+    def strings(self, key: str) -> list[str]:
+        """A field that may be one string or a list of them."""
+        value = self.data.get(key)
+        return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+
+    def at(self, key: str) -> Location:
+        line = re.compile(rf"""^["']?{re.escape(key)}["']?[ \t]*:.*""", re.MULTILINE)
+        match = line.search(self.text, *self.span) if self.span else None
+        return locate(self.path, self.text, match.start(), len(match[0])) if match else Location(self.path)
+
+    def _parse(self, start: int, end: int) -> None:
+        import yaml
+
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        block = self.text[start:end]
+        try:
+            self._bound(yaml.parse(block, loader))
+            data = yaml.load(block, loader)
+        except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            mark = getattr(error, "problem_mark", None)
+            lines = block.splitlines(keepends=True)[: mark.line] if mark else []
+            offset = min(end, start + sum(map(len, lines)) + (mark.column if mark else 0))
+            cause = f"has metadata that is not valid YAML: {getattr(error, 'problem', None) or 'a bad value'}"
+            self.fault = Malformed(cause, "correct the syntax here", locate(self.path, self.text, offset))
+            return
+        if isinstance(data, dict):
+            self.data = data
+        elif data is not None:
+            place = locate(self.path, self.text, start)
+            self.fault = Malformed("has metadata that is not a mapping", "write `key: value` lines", place)
+
+    def _bound(self, events: Any) -> None:
+        """Refuses metadata that is too deep, or too large once its aliases are spelt out."""
+        import yaml
+
+        nodes = 0
+        sizes: dict[str | None, int] = {}
+        opened: list[tuple[str | None, int]] = []
+        for event in events:
+            nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, nodes))
+                sizes[event.anchor] = limits.YAML_NODES  # an alias inside its own anchor never ends
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = nodes - before
+            if len(opened) > limits.YAML_DEPTH:
+                raise ReadError(f"{self.path} has metadata nested deeper than the limit of {limits.YAML_DEPTH}")
+            if nodes > limits.YAML_NODES:
+                raise ReadError(f"{self.path} has metadata that expands past the limit of {limits.YAML_NODES:,} values")
+
+
+def _decode(content: bytes) -> str:
+    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")

@@ -1,0 +1,82 @@
+"""A weights file of either format, judged from its first and last bytes."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from repolint.formats import Malformed, Tensor, impostors, safetensors
+from repolint.vocabulary import Span
+
+HEAD_BYTES = 64 * 1024
+ZIP_TAIL_BYTES = 64 * 1024 + 22
+
+Read = Callable[[Span], bytes]
+
+
+class Damage(Enum):
+    EMPTY = auto()
+    LFS_POINTER = auto()
+    ERROR_PAGE = auto()
+    OTHER_FORMAT = auto()
+    TRUNCATED = auto()
+    CORRUPT = auto()
+
+
+class WeightFile(NamedTuple):
+    tensors: dict[str, Tensor] | None = None  # None where they could not be read
+    metadata: dict[str, str] | None = None
+    misaligned: Sequence[str] = ()
+    damage: Damage | None = None
+    cause: str = ""  # completes "the file …"
+
+
+def spans_after(path: str, size: int, head: bytes) -> list[Span]:
+    """What else `read_weight_file` will ask for, given the file's head."""
+    if size <= len(head):
+        return []
+    if not path.endswith(".safetensors"):
+        return [_tail(path, size)] if impostors.is_zip(head) else []
+    end = 8 + int.from_bytes(head[:8], "little")
+    return [Span(path, len(head), end - len(head))] if len(head) < end <= min(size, safetensors.MAX_HEADER + 8) else []
+
+
+def read_weight_file(path: str, size: int, read: Read) -> WeightFile:
+    head = read(Span(path, 0, HEAD_BYTES))
+    if not size:
+        return _damaged(Damage.EMPTY, "is empty")
+    if pointer := impostors.lfs_pointer(head, size):
+        return _damaged(Damage.LFS_POINTER, f"is a Git LFS pointer, not the {pointer.size:,} bytes that it stands for")
+    if impostors.is_server_reply(head) and not impostors.is_safetensors(head, size):
+        return _damaged(Damage.ERROR_PAGE, "is a server's reply or a web page, not weights")
+    if head.startswith(b"GGUF"):
+        return _damaged(Damage.OTHER_FORMAT, "is a GGUF file under another name")
+    return (_safetensors if path.endswith(".safetensors") else _pickle)(path, size, head, read)
+
+
+def _safetensors(path: str, size: int, head: bytes, read: Read) -> WeightFile:
+    if impostors.is_torch_pickle(head) and not impostors.is_safetensors(head, size):
+        return _damaged(Damage.OTHER_FORMAT, "is a torch.save pickle under a safetensors name")
+    try:
+        length = safetensors.header_length(head, size)
+        whole = head + b"".join(map(read, spans_after(path, size, head)))
+        return WeightFile(*safetensors.parse(whole[8 : 8 + length], size))
+    except Malformed as fault:
+        return _damaged(Damage.TRUNCATED if isinstance(fault, safetensors.Truncated) else Damage.CORRUPT, fault.cause)
+
+
+def _pickle(path: str, size: int, head: bytes, read: Read) -> WeightFile:
+    if impostors.is_safetensors(head, size):
+        return _damaged(Damage.OTHER_FORMAT, "is a safetensors file under a pickle's name")
+    if not impostors.is_torch_pickle(head):
+        return _damaged(Damage.CORRUPT, "is not a file that torch.save wrote")
+    if impostors.is_zip(head) and b"PK\x05\x06" not in read(_tail(path, size)):
+        return _damaged(Damage.TRUNCATED, "is cut short: the directory at the end of its zip archive is missing")
+    return WeightFile()
+
+
+def _tail(path: str, size: int) -> Span:
+    return Span(path, max(0, size - ZIP_TAIL_BYTES), min(size, ZIP_TAIL_BYTES))
+
+
+def _damaged(damage: Damage, cause: str) -> WeightFile:
+    return WeightFile(damage=damage, cause=cause)

@@ -1,0 +1,15 @@
+"""How much of an untrusted repo we read. Each limit lies above what real repos need; docs/limits.md lists them."""
+
+FILES = 200_000
+TEXT_BYTES = 128 * 2**20
+CARD_BYTES = 10 * 2**20
+YAML_DEPTH = 100
+YAML_NODES = 1_000_000
+STRAY_HEADERS = 256
+
+HUB_CONNECTIONS = 16
+HUB_ATTEMPTS = 5
+HUB_BACKOFF_SECONDS = 0.25
+HUB_TIMEOUT_SECONDS = 20.0
+HUB_WAIT_SECONDS = 30.0
+HUB_SKIPPED_BYTES = 8 * 2**20

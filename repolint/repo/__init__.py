@@ -1,0 +1,1 @@
+"""The lazy, parse-once model of a repo that rules query."""

@@ -1,0 +1,128 @@
+"""A source's listing, and each file read and parsed at most once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from repolint import limits
+from repolint.formats import Malformed, json_file
+from repolint.formats.json_file import JsonFile
+from repolint.formats.weight_file import HEAD_BYTES, WeightFile, read_weight_file, spans_after
+from repolint.paths import folder_of, name_of
+from repolint.vocabulary import Entry, ReadError, Source, Span, Withheld
+from repolint.wording import size
+
+Parsed = TypeVar("Parsed")
+
+
+class Files:
+    """Readers return None for a file that is absent, malformed or withheld, so that what depends on it is skipped.
+
+    They raise ReadError for trouble on our side. Use `path in files` to tell whether a file is there.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.entries = source.files
+        self.withheld: dict[str, str] = {}
+        self.bytes_read = 0
+        self._parsed: dict[tuple[str, str], Any] = {}
+        self._paths = sorted(self.entries)
+        self._names: dict[str, list[str]] = defaultdict(list)
+        self.folders = {""}
+        for path in self._paths:
+            folder = folder_of(path)
+            self._names[folder].append(name_of(path))
+            while folder not in self.folders:
+                self.folders.add(folder)
+                folder = folder_of(folder)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def names_in(self, folder: str) -> list[str]:
+        """The names of the files directly in a folder, sorted."""
+        return self._names.get(folder, [])
+
+    def under(self, folder: str) -> list[str]:
+        """The paths of the files in a folder, at any depth."""
+        return [path for path in self._paths if path.startswith(f"{folder}/")] if folder else self._paths
+
+    def size(self, *paths: str) -> int:
+        return sum(self.entries.get(path, Entry(0)).size for path in paths)
+
+    def data(self, path: str) -> bytes | None:
+        """The whole of a small file."""
+        return self.parsed(path, "bytes", lambda data: data)
+
+    def json(self, path: str) -> JsonFile | None:
+        return self.parsed(path, "json", lambda data: json_file.parse(path, data))
+
+    def json_fault(self, path: str) -> Malformed | None:
+        self.json(path)
+        return self.fault(path, "json")
+
+    def weights(self, path: str) -> WeightFile | None:
+        """What a weight file's header says, or what is wrong with it."""
+        return self.once(path, "weights", lambda: read_weight_file(path, self.size(path), self.read))
+
+    def parsed(self, path: str, form: str, parse: Callable[[bytes], Parsed]) -> Parsed | None:
+        """A small file, through a parser that raises Malformed. `form` names the parser."""
+
+        def whole() -> Parsed:
+            if self.size(path) > limits.TEXT_BYTES:
+                raise ReadError(f"{path} is larger than the limit of {size(limits.TEXT_BYTES)} for text files")
+            return parse(self.read(Span(path, 0, self.size(path))))
+
+        return self.once(path, form, whole)
+
+    def fault(self, path: str, form: str) -> Malformed | None:
+        """Why an earlier `parsed` or `once` gave None, if the file is to blame."""
+        return outcome if isinstance(outcome := self._parsed.get((path, form)), Malformed) else None
+
+    def once(self, path: str, form: str, work: Callable[[], Parsed]) -> Parsed | None:
+        if path not in self.entries:
+            return None
+        if (path, form) not in self._parsed:
+            try:
+                self._parsed[path, form] = work()
+            except Withheld as reason:
+                self.withheld[path], self._parsed[path, form] = str(reason), None
+            except (Malformed, ReadError) as error:
+                self._parsed[path, form] = error
+        outcome = self._parsed[path, form]
+        if isinstance(outcome, ReadError):
+            raise outcome
+        result: Parsed | None = None if isinstance(outcome, Malformed) else outcome
+        return result
+
+    def read(self, span: Span) -> bytes:
+        """For use inside `once`. The span is cut to the file."""
+        span = self._within(span)
+        data = self.source.read(span) if span.length else b""
+        self.bytes_read += len(data)
+        return data
+
+    def prefetch(self, small: Iterable[str] = (), weights: Iterable[str] = ()) -> None:
+        """Asks for many files at once, so that a remote source can fetch them side by side."""
+        weights = [path for path in weights if path in self.entries and (path, "weights") not in self._parsed]
+        heads = [self._within(Span(path, 0, HEAD_BYTES)) for path in weights]
+        whole = [Span(path, 0, self.size(path)) for path in small if 0 < self.size(path) <= limits.TEXT_BYTES]
+        self.source.prefetch([*whole, *heads])
+        self.source.prefetch(self._rest_of_headers(heads))
+
+    def _rest_of_headers(self, heads: list[Span]) -> Iterator[Span]:
+        for head in heads:
+            try:
+                yield from spans_after(head.path, self.size(head.path), self.source.read(head))
+            except (ReadError, Withheld):
+                continue  # it is raised again for whoever needs the file
+
+    def _within(self, span: Span) -> Span:
+        return span._replace(length=max(0, min(span.length, self.size(span.path) - span.start)))

@@ -1,0 +1,115 @@
+"""The repo as a whole."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+
+from repolint import limits
+from repolint.catalog import Role
+from repolint.formats.card import Card
+from repolint.paths import folder_of, name_of
+from repolint.repo.checkpoint import Checkpoint
+from repolint.repo.discovery import find_parts
+from repolint.repo.files import Files
+from repolint.repo.kind import MANIFESTS, Kind, infer_kind, is_checkpoint
+from repolint.repo.part import Part
+from repolint.repo.pipeline import Pipeline
+from repolint.repo.plans import Plans
+from repolint.vocabulary import Load, ReadError, Route, Source
+from repolint.wording import size
+
+View = TypeVar("View")
+CARD = "README.md"
+
+
+class Repo:
+    def __init__(self, source: Source, library: str | None = None) -> None:
+        self.files = Files(source)
+        self._library = library
+        self.views: dict[Callable[..., Any], Any] = {}
+
+    @cached_property
+    def card(self) -> Card:
+        if self.files.size(CARD) > limits.CARD_BYTES:
+            raise ReadError(f"{CARD} is larger than the limit of {size(limits.CARD_BYTES)}")
+        return self.files.parsed(CARD, "card", lambda data: Card(CARD, data)) or Card(CARD)
+
+    @cached_property
+    def kind(self) -> Kind:
+        return infer_kind(self.files, self.card, self._library)
+
+    @cached_property
+    def pipeline(self) -> Pipeline | None:
+        index = self.files.json("model_index.json") if self.kind is Kind.PIPELINE else None
+        return Pipeline(self.files, index) if index else None
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.pipeline.parts if self.pipeline else find_parts(self.files, self.kind)
+
+    def parts_of(self, *roles: Role) -> list[Part]:
+        return [part for part in self.parts if part.role in roles]
+
+    @cached_property
+    def plans(self) -> Plans:
+        return Plans(self.files, self.parts, self.pipeline)
+
+    @property
+    def loads(self) -> list[Load]:
+        """Every load that the repo offers, for a fault that breaks them all."""
+        return [plan.load for plan in self.plans.offered] or [Load(None, route) for route in Route]
+
+    def checkpoints(self, *roles: Role) -> list[Checkpoint]:
+        """The weights that offered loads pick, of all parts or of those with these roles."""
+        return [checkpoint for checkpoint in self.plans.in_use if not roles or checkpoint.part.role in roles]
+
+    @cached_property
+    def spare_weights(self) -> list[str]:
+        """Weight files that no offered load opens, a trainer's checkpoints aside. Only the first few are read."""
+        used = {path for checkpoint in self.checkpoints() for path in checkpoint.shards}
+        named = {
+            path
+            for part in self.plans.models
+            for path, name in self.plans.weight_names(part).items()
+            if not name.is_index
+        }
+        spare = [path for path in self.files if path.endswith(".safetensors") or path in named]
+        return sorted(
+            (path for path in spare if path not in used and not is_checkpoint(path)), key=lambda path: path.count("/")
+        )
+
+    def part_at(self, path: str) -> Part | None:
+        """The part that a path belongs to."""
+        folder = path
+        while not (parts := [part for part in self.parts if part.folder == folder]) and folder:
+            folder = folder_of(folder)
+        readers = [part for part in parts if path in part.small_files]
+        if readers or (self.pipeline and not folder and name_of(path) in (*MANIFESTS, CARD)):
+            return next(iter(readers), None)
+        return next((part for part in parts if part.stems), next(iter(parts), None))
+
+    def prefetch(self) -> None:
+        """Fetches, in a few batches, what the rules will read."""
+        self.files.prefetch([*MANIFESTS, CARD])
+        folders = {
+            "",
+            *(name for name in self.files.folders if self.pipeline and name in self.pipeline.index.mapping()),
+        }
+        beside = [path for path in self.files if folder_of(path) in folders]
+        self.files.prefetch(path for path in beside if path.endswith(("config.json", ".py")) or ".index." in path)
+        small = [path for part in self.parts for path in part.small_files if not path.endswith(".model")]
+        used = [path for checkpoint in self.checkpoints() for path in checkpoint.shards]
+        self.files.prefetch(small, [*used, *self.spare_weights[: limits.STRAY_HEADERS]])
+
+
+def view(build: Callable[[Repo], View]) -> Callable[[Repo], View]:
+    """Makes a function of the repo run once for it, so that several rules can share what it works out."""
+
+    @wraps(build)
+    def cached(repo: Repo) -> View:
+        if build not in repo.views:
+            repo.views[build] = build(repo)
+        result: View = repo.views[build]
+        return result
+
+    return cached

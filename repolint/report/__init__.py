@@ -1,0 +1,65 @@
+"""The result of a check, and its renderings."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from repolint.vocabulary import Finding, Severity, Skip, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSummary:
+    """One column of the load grid."""
+
+    variant: str | None
+    components: dict[str, str]  # ok, uses-default, fails, fails-from-hub or fails-from-folder
+    download_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suppressed:
+    """A finding that the settings hide."""
+
+    rule: str
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What a check found in one target."""
+
+    target: str
+    verdict: Verdict
+    source: str  # "folder" or "hub": how the target was understood
+    kind: str = "unknown"
+    revision: str | None = None
+    class_name: str | None = None
+    config: str | None = None
+    findings: tuple[Finding, ...] = ()
+    skipped: tuple[Skip, ...] = ()
+    suppressed: tuple[Suppressed, ...] = ()
+    loads: tuple[LoadSummary, ...] = ()
+    bytes_read: int = 0
+    bytes_total: int = 0
+    catalog: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity is Severity.ERROR)
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity is Severity.WARNING)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as it stands under `reports` in `--format json`."""
+        plain: dict[str, Any] = _plain(asdict(self))
+        return plain | {"runs": []}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, str) else value

@@ -1,0 +1,142 @@
+"""The report for people: findings, then the load grid, then the verdict."""
+
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from click import style
+
+from repolint.report import Report
+from repolint.report.plain import inert, plain
+from repolint.vocabulary import Finding, Severity, Verdict
+from repolint.wording import count, listed, size
+
+COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
+VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCOMPLETE: "yellow"}
+CELLS = {"fails": "FAILS", "fails-from-hub": "FAILS from the Hub", "fails-from-folder": "FAILS from a folder"}
+SHOWN_EVIDENCE = 4
+
+
+class TextRenderer:
+    def __init__(self, width: int | None = None, colour: bool = False, verbose: bool = False) -> None:
+        """Without a width, as in a pipe, no line is wrapped."""
+        self.width, self.colour, self.verbose = width, colour, verbose
+
+    def report(self, report: Report) -> str:
+        findings = [item for item in report.findings if self.verbose or item.severity is not Severity.INFO]
+        blocks = [list(self._finding(finding)) for finding in findings]
+        blocks.append(list(self._not_checked(report)))
+        if report.loads and (self.verbose or report.errors):
+            blocks.append(list(self._grid(report)))
+        body = [line for block in blocks if block for line in ("", *block)]
+        lines = [*self._heading(report), *body, *([""] if body else []), *self._verdict(report)]
+        if findings:
+            lines += self._wrap(f"More: repolint explain {findings[0].rule}")
+        return "\n".join(lines) + "\n"
+
+    def summary(self, reports: Sequence[Report]) -> str:
+        words = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCOMPLETE: "incomplete"}
+        totals = {word: sum(report.verdict is verdict for report in reports) for verdict, word in words.items()}
+        tally = ", ".join(f"{number:,} {word}" for word, number in totals.items() if number)
+        return "\n".join(self._wrap(f"{count(reports, 'target')}: {tally}.")) + "\n"
+
+    def _paint(self, text: str, colour: str | None = None) -> str:
+        return style(text, fg=colour, bold=True) if self.colour else text
+
+    def _wrap(self, text: str, label: str = "", colour: str | None = None, indent: int = 2) -> list[str]:
+        lines = [label + plain(text)]
+        if self.width and len(lines[0]) > self.width:
+            margin = " " * min(indent, self.width // 4)
+            lines = textwrap.wrap(
+                lines[0], self.width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
+            )
+        lines = [inert(line) for line in lines]
+        if colour and label and lines[0].startswith(label.rstrip()):
+            lines[0] = self._paint(label.rstrip(), colour) + lines[0].removeprefix(label.rstrip())
+        return lines
+
+    def _heading(self, report: Report) -> list[str]:
+        commit = f" @ {report.revision[:7]}" if report.revision else ""
+        notes = ["folder" if report.source == "folder" else "Hub repo"]
+        notes += [report.class_name or report.kind] if report.kind != "unknown" else []
+        return [self._paint(line) for line in self._wrap(f"{report.target}{commit} ({', '.join(notes)})")]
+
+    def _finding(self, finding: Finding) -> Iterator[str]:
+        colour = COLOURS[finding.severity]
+        gutter = " " * max(2, len(str(finding.line or "")))
+        yield from self._wrap(finding.message, f"{finding.severity}[{finding.rule}]: ", colour)
+        place = ":".join(str(piece) for piece in (finding.path, finding.line, finding.column) if piece)
+        yield f"{gutter}--> {plain(place)}"
+        if finding.source_line and finding.source_line.strip():
+            text, start, length = self._window(finding, len(gutter) + 3)
+            yield f"{gutter} |"
+            yield f"{finding.line:>{len(gutter)}} | {text}"
+            yield f"{gutter} | {' ' * start}{self._paint('^' * length, colour)}"
+        evidence = list(finding.evidence)
+        if not self.verbose and len(evidence) > SHOWN_EVIDENCE + 1:
+            evidence[SHOWN_EVIDENCE:] = ["and more (-v lists them)"]
+        notes = [("note", item) for item in evidence] + [("breaks", call) for call in finding.breaks]
+        for label, note in [*notes, ("help", finding.help)]:
+            yield from self._wrap(note, f"{gutter} = {label}: ", indent=len(gutter) + 5)
+
+    def _window(self, finding: Finding, margin: int) -> tuple[str, int, int]:
+        """The part of the line that fits, and where its marker goes."""
+        line, start = (finding.source_line or "").replace("\t", " "), (finding.column or 1) - 1
+        end = start + (finding.length or 1)
+        before, marked, after = plain(line[:start]), plain(line[start:end]), plain(line[end:])
+        if self.width and len(before + marked + after) > (room := max(16, self.width - margin)):
+            if len(before) > (keep := max(room // 4, room - len(marked) - 3)):
+                before = "..." + before[len(before) - keep + 3 :]
+            if len(marked + after) > (rest := room - len(before)):
+                marked, after = marked[: rest - 3], (after[: max(0, rest - 3 - len(marked))] + "...")
+        return plain(before + marked + after), _columns(before), max(1, _columns(marked))
+
+    def _not_checked(self, report: Report) -> Iterator[str]:
+        if self.verbose or report.verdict is not Verdict.PASS or len(report.skipped) <= SHOWN_EVIDENCE:
+            for skip in report.skipped:
+                yield from self._wrap(f"{skip.what}: {skip.reason}", "not checked: ", "yellow")
+        for item in report.suppressed if self.verbose else ():
+            yield from self._wrap(f"{item.rule} at {item.path}: {item.reason}", "suppressed: ", "cyan")
+
+    def _grid(self, report: Report) -> Iterator[str]:
+        rows = [["predicted loads", *(load.variant or "default" for load in report.loads)]]
+        for name in report.loads[0].components:
+            cells = [load.components[name] for load in report.loads]
+            rows.append([name, *(CELLS.get(cell, cell.replace("-", " ")) for cell in cells)])
+        rows.append(["download", *(size(load.download_bytes) for load in report.loads)])
+        rows = [[plain(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
+        if self.width and sum(widths) - 3 > self.width:
+            for column, title in enumerate(rows[0][1:], 1):
+                yield from self._wrap(
+                    listed([f"{row[0]} {row[column]}" for row in rows[1:]], len(rows)), f"{title} load: "
+                )
+            return
+        for row in rows:
+            cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+            yield inert(
+                "".join(self._paint(cell, "red") if cell.startswith("FAILS") else cell for cell in cells).rstrip()
+            )
+
+    def _verdict(self, report: Report) -> list[str]:
+        notes = len(report.findings) - len(report.errors) - len(report.warnings)
+        parts = [count(report.errors, "error") if report.errors else "no errors"]
+        if report.verdict is Verdict.INCOMPLETE:
+            parts = ["no errors in what could be checked" if report.kind != "unknown" else "nothing was checked"]
+        if report.warnings:
+            failed_by_them = report.verdict is Verdict.FAIL and not report.errors
+            parts.append(count(report.warnings, "warning") + (" (strict)" if failed_by_them else ""))
+        if notes:
+            parts.append(count(notes, "note") + ("" if self.verbose else " (-v)"))
+        if report.suppressed:
+            parts.append(f"{len(report.suppressed):,} suppressed")
+        if report.skipped and report.kind != "unknown":
+            parts.append(f"{len(report.skipped):,} not checked")
+        text = f"{', '.join(parts)}."
+        if report.kind != "unknown":
+            text += f" Read {size(report.bytes_read)} of {size(report.bytes_total)}. No model was loaded."
+        return self._wrap(text, f"{report.verdict.upper()}: ", VERDICT_COLOURS[report.verdict])
+
+
+def _columns(text: str) -> int:
+    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

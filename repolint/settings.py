@@ -1,0 +1,167 @@
+"""What the user asks of a check: `.repolint.toml`, `[tool.repolint]` and the options that override them."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from repolint.repo.kind import JUDGED_LIBRARIES, KIND_OF_LIBRARY
+from repolint.rulebook import expand
+from repolint.sources.folder import snapshot_of
+from repolint.vocabulary import Severity, UsageError
+from repolint.wording import did_you_mean, listed, shown
+
+CONFIG_NAME = ".repolint.toml"
+KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths")
+LIBRARIES = (*JUDGED_LIBRARIES, *KIND_OF_LIBRARY, "other")
+
+
+class PathIgnore(NamedTuple):
+    paths: tuple[str, ...]
+    rules: frozenset[str] | None  # None for every rule
+    reason: str
+
+    def covers(self, rule: str, path: str) -> bool:
+        if self.rules is not None and rule not in self.rules:
+            return False
+        return any(fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*") for pattern in self.paths)
+
+
+class Settings(NamedTuple):
+    select: frozenset[str] | None = None
+    ignore: frozenset[str] = frozenset()
+    strict: bool = False
+    library: str | None = None
+    severity: Mapping[str, Severity] = {}
+    ignore_paths: tuple[PathIgnore, ...] = ()
+    origin: str | None = None
+
+    def overridden(self, select: Iterable[str], ignore: Iterable[str], strict: bool) -> "Settings":
+        """A selection replaces the file's, and its ignores too; ignores add up."""
+        chosen = expand(select)
+        ignored = expand(ignore) | (self.ignore - chosen)
+        return self._replace(select=chosen or self.select, ignore=ignored, strict=strict or self.strict)
+
+    def suppression(self, rule: str, path: str) -> str | None:
+        """Why a finding is not to be shown, if it is not."""
+        if rule in self.ignore:
+            return "the rule is ignored"
+        return next((entry.reason for entry in self.ignore_paths if entry.covers(rule, path)), None)
+
+
+def discover(folder: Path | None) -> Settings:
+    """The nearest config at or above a folder, within its git checkout.
+
+    A Hub repo, also as a snapshot in the cache, is someone else's: the config of the working folder applies to it.
+    """
+    start = folder.resolve() if folder else None
+    if start is None or snapshot_of(start):
+        start = Path.cwd()
+    if snapshot_of(start):
+        return Settings()
+    for place in (start, *start.parents):
+        try:
+            if (place / CONFIG_NAME).is_file():
+                return read(place / CONFIG_NAME)
+            project = place / "pyproject.toml"
+            if project.is_file() and "repolint" in _text(project) and (table := _project_table(project)) is not None:
+                return _validated(table, project)
+            if (place / ".git").exists():
+                break
+        except PermissionError:
+            break
+    return Settings()
+
+
+def read(file: Path) -> Settings:
+    table = _project_table(file)
+    if table is None and file.name == "pyproject.toml":
+        raise UsageError(f"{file} has no [tool.repolint] table")
+    return _validated(_toml(file) if table is None else table, file)
+
+
+def _text(file: Path) -> str:
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def _toml(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(_text(file).replace("\r\n", "\n").replace("\r", "\n"))
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+
+
+def _project_table(file: Path) -> Any:
+    tools = _toml(file).get("tool")
+    return tools.get("repolint") if isinstance(tools, dict) else None
+
+
+def _validated(table: Any, file: Path) -> Settings:
+    try:
+        _check_keys(table, KEYS, "the config")
+        strict, library = table.get("strict", False), table.get("library")
+        if not isinstance(strict, bool):
+            raise UsageError("strict must be true or false")
+        if library is not None and library not in LIBRARIES:
+            raise UsageError(f"library must be one of {listed(LIBRARIES, len(LIBRARIES), 'or')}")
+        entries = table.get("ignore-paths", [])
+        if not isinstance(entries, list):
+            raise UsageError("write each per-path ignore under [[ignore-paths]], with two brackets")
+        return Settings(
+            select=expand(_strings(table, "select")) or None,
+            ignore=expand(_strings(table, "ignore")),
+            strict=strict,
+            library=library,
+            severity=_severities(table.get("severity", {})),
+            ignore_paths=tuple(map(_path_ignore, entries)),
+            origin=str(file),
+        )
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
+
+
+def _check_keys(table: Any, known: tuple[str, ...], where: str) -> None:
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} must be a table")
+    for key in table:
+        if key.replace("_", "-") == "trust-remote-code":
+            raise UsageError("a config file cannot turn on code execution")
+        if key not in known:
+            raise UsageError(f"{where} has no setting {shown(key)}{did_you_mean(key, known)}")
+
+
+def _strings(table: dict[str, Any], key: str) -> list[str]:
+    value = table.get(key, [])
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise UsageError(f'{key} must be a list of strings, such as ["a", "b"]')
+    return value
+
+
+def _severities(table: Any) -> dict[str, Severity]:
+    if not isinstance(table, dict):
+        raise UsageError("severity must be a table of rule names")
+    levels: dict[str, Severity] = {}
+    # Families first, so that a rule's own entry wins.
+    for name in sorted(table, key=lambda name: name in expand([name])):
+        if table[name] not in list(Severity):
+            raise UsageError(f"the severity of {name} must be {listed(Severity, last='or')}")
+        levels |= dict.fromkeys(expand([name]), Severity(table[name]))
+    return levels
+
+
+def _path_ignore(entry: Any) -> PathIgnore:
+    _check_keys(entry, ("paths", "rules", "reason"), "[[ignore-paths]]")
+    paths = tuple(path.replace("\\", "/").removeprefix("./").rstrip("/") for path in _strings(entry, "paths"))
+    reason = entry.get("reason")
+    if not paths or not isinstance(reason, str) or not reason.strip():
+        raise UsageError("each [[ignore-paths]] needs paths and a reason")
+    return PathIgnore(paths, expand(_strings(entry, "rules")) if "rules" in entry else None, reason)

@@ -1,0 +1,1 @@
+"""Where a repo's files come from."""

@@ -1,0 +1,84 @@
+"""A folder on disk, a Hub cache snapshot included."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from repolint import limits
+from repolint.paths import join
+from repolint.vocabulary import Entry, ReadError, Span
+
+NEVER_PUBLISHED = {".git", ".cache", "__pycache__"}
+
+
+def snapshot_of(folder: Path) -> Path | None:
+    """The Hub cache snapshot that a folder is, or lies in."""
+    for place in (folder, *folder.parents):
+        if place.parent.name == "snapshots" and place.parent.parent.name.startswith("models--"):
+            return place
+    return None
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        snapshot = snapshot_of(self.root)
+        self.revision = snapshot.name if snapshot and re.fullmatch(r"[0-9a-f]{40}", snapshot.name) else None
+        self._homes = [self.root]
+        if snapshot:
+            self._homes += [snapshot.parents[1] / "blobs", snapshot.parents[2] / "blobs"]
+        self.files: dict[str, Entry] = {}
+        self._list()
+
+    def read(self, span: Span) -> bytes:
+        try:
+            with open(self.root / span.path, "rb") as file:
+                file.seek(span.start)
+                data = file.read(span.length)
+        except OSError as error:
+            raise ReadError(f"cannot read {span.path}: {error.strerror}") from None
+        if len(data) != span.length:
+            raise ReadError(f"{span.path} changed while it was being checked")
+        return data
+
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        pass
+
+    def branches(self) -> None:
+        return None
+
+    def _list(self) -> None:
+        seen = 0
+        pending: list[tuple[str, tuple[Path, ...], bool]] = [("", (self.root,), False)]
+        while pending:
+            folder, trail, outside = pending.pop()
+            children = self._children(folder)
+            if (seen := seen + len(children)) > limits.FILES:
+                raise ReadError(f"the folder holds more than the limit of {limits.FILES:,} files")
+            if folder and any(child.name == "pyvenv.cfg" for child in children):
+                continue
+            for child in children:
+                path = join(folder, child.name)
+                try:
+                    status = child.stat()
+                except PermissionError as error:
+                    raise ReadError(f"cannot read {path}: {error.strerror}") from None
+                except OSError:
+                    continue  # a dead link, which loaders take for an absent file
+                target = Path(os.path.realpath(child.path)) if child.is_symlink() else None
+                away = not any(target.is_relative_to(home) for home in self._homes) if target else outside
+                if stat.S_ISREG(status.st_mode):
+                    self.files[path] = Entry(status.st_size, outside=away)
+                elif stat.S_ISDIR(status.st_mode) and child.name not in NEVER_PUBLISHED:
+                    real = target or trail[-1] / child.name
+                    if not (target and any(above.is_relative_to(target) for above in trail)):
+                        pending.append((path, (*trail, real), away))
+
+    def _children(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root / folder) as children:
+                return list(children)
+        except OSError as error:
+            raise ReadError(f"cannot list {folder or 'the folder'}: {error.strerror}") from None

@@ -1,0 +1,152 @@
+"""The words that every other room shares."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+
+
+class UsageError(Exception):
+    """The request itself is wrong: an unknown rule, a bad config file, a target that cannot be understood."""
+
+
+class TargetNotFound(UsageError):
+    """There is no such folder, repo or revision, or it is hidden from the caller."""
+
+
+class ReadError(Exception):
+    """Trouble on our side, such as the network, a permission or a limit. It makes a report incomplete."""
+
+
+class Withheld(Exception):
+    """A file is listed, but this source does not hold its bytes. What depends on it is skipped."""
+
+
+class Entry(NamedTuple):
+    size: int
+    content_id: str | None = None
+    outside: bool = False  # a link that leaves the repo, whose content is never quoted
+
+
+class Span(NamedTuple):
+    path: str
+    start: int
+    length: int
+
+
+class Source(Protocol):
+    """A listing of files, and their bytes by range."""
+
+    @property
+    def files(self) -> Mapping[str, Entry]: ...
+
+    @property
+    def revision(self) -> str | None: ...
+
+    def read(self, span: Span) -> bytes:
+        """The bytes of a span that lies within its file. Raises ReadError or Withheld."""
+
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        """A hint that these spans will be read. Never raises: trouble shows when the span is read."""
+
+    def branches(self) -> Sequence[str] | None:
+        """The repo's branches, or None where they cannot be listed."""
+
+
+class Route(StrEnum):
+    FOLDER = "folder"
+    HUB = "hub"
+
+
+class Load(NamedTuple):
+    """One way to call `from_pretrained`."""
+
+    variant: str | None = None
+    route: Route = Route.FOLDER
+    use_safetensors: bool | None = None
+
+
+class Location(NamedTuple):
+    """A place in a text file. Lines and columns count from 1."""
+
+    path: str
+    line: int | None = None
+    column: int | None = None
+    length: int = 1
+    text: str | None = None  # the whole line
+
+
+class Problem(NamedTuple):
+    """What a rule yields."""
+
+    message: str
+    at: Location | str
+    help: str
+    evidence: Sequence[str] = ()
+    breaks: Sequence[Load | str] = ()  # loads, or the call that fails on first use
+    severity: Severity | None = None  # where this case is milder than the rule
+    component: str | None = None  # where the path does not tell
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Something that was not checked."""
+
+    what: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One defect. `path` names the file to change, or the file or folder that is absent."""
+
+    rule: str
+    severity: Severity
+    path: str
+    message: str
+    help: str
+    line: int | None = None
+    column: int | None = None
+    length: int | None = None
+    source_line: str | None = None
+    evidence: tuple[str, ...] = ()
+    breaks: tuple[str, ...] = ()
+    component: str | None = None
+
+
+Check = Callable[[Any], Iterable[Problem | Skip]]
+
+
+class Rule(NamedTuple):
+    name: str
+    family: str
+    severity: Severity
+    summary: str
+    check: Check
+    unless: tuple[str, ...]
+
+
+def rule(severity: Severity, unless: Sequence[str] = ()) -> Callable[[Check], Rule]:
+    """Makes a rule of a function, named after it and summed up by its docstring.
+
+    `severity` is the worst that it reports. `unless` names the rules or families that report causes of what
+    this one sees: an error of theirs in the same component silences it there.
+    """
+
+    def define(check: Check) -> Rule:
+        name, family = check.__name__.replace("_", "-"), check.__module__.rpartition(".")[2].replace("_", "-")
+        return Rule(name, family, severity, (check.__doc__ or "").strip().partition("\n")[0], check, tuple(unless))
+
+    return define

@@ -1,0 +1,1 @@
+"""Each module here with a `describe()` function writes the catalog section of its name."""

@@ -1,0 +1,34 @@
+"""Points every client at the loopback Hub and at scratch caches, before any of them is imported."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+from tests.support.hub import HUB
+
+SCRATCH = tempfile.mkdtemp(prefix="repolint-tests")
+atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
+
+for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING")) or name in ("NO_COLOR", "FORCE_COLOR")]:
+    del os.environ[name]
+os.environ.update(
+    HF_ENDPOINT=HUB.url,
+    HF_HOME=os.path.join(SCRATCH, "hf"),
+    XDG_CACHE_HOME=os.path.join(SCRATCH, "cache"),
+    NO_PROXY="127.0.0.1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    HF_HUB_DISABLE_XET="1",
+    DISABLE_SAFETENSORS_CONVERSION="true",
+    OMP_NUM_THREADS="1",
+    TOKENIZERS_PARALLELISM="false",
+    REPOLINT_DEBUG="1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

@@ -1,0 +1,29 @@
+"""repolint's word on a fixture."""
+
+import tempfile
+from pathlib import Path
+
+import repolint
+
+
+def report(repo, **options):
+    with tempfile.TemporaryDirectory() as scratch:
+        return repolint.check(repo.write(Path(scratch) / "repo"), **{"config": False} | options)
+
+
+def found(repo, **options):
+    """Every error and warning, as (rule, path)."""
+    result = report(repo, **options)
+    assert result.verdict != "incomplete", result.skipped
+    return [(finding.rule, finding.path) for finding in result.findings if finding.severity != "info"]
+
+
+def errors(repo, **options):
+    return [(finding.rule, finding.path) for finding in report(repo, **options).errors]
+
+
+def only(repo, rule):
+    """The one finding of a rule, in a repo that has no other error or warning."""
+    findings = [item for item in report(repo).findings if item.rule == rule or item.severity != "info"]
+    assert [finding.rule for finding in findings] == [rule], findings
+    return findings[0]
