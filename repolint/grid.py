@@ -1,5 +1,7 @@
 """The grid of components by load, worked out from the plans and the errors."""
 
+from collections.abc import Mapping, Sequence
+
 from repolint.engine import Raised
 from repolint.repo.model import Repo
 from repolint.report import LoadSummary
@@ -10,7 +12,7 @@ def load_grid(repo: Repo, raised: list[Raised]) -> tuple[LoadSummary, ...]:
     errors = [item for item in raised if item.severity is Severity.ERROR and item.problem.breaks]
     names = [component.name for component in repo.pipeline.components] if repo.pipeline else []
     names += [part.name for part in repo.parts]
-    names += [item.component or "pipeline" for item in errors if item.component or repo.pipeline]
+    names += [name for item in errors if item.component or repo.pipeline for name in _breaks(item)]
     columns = []
     for plan in repo.plans.offered:
         if plan.load.route is Route.HUB:
@@ -20,8 +22,12 @@ def load_grid(repo: Repo, raised: list[Raised]) -> tuple[LoadSummary, ...]:
     return tuple(columns)
 
 
+def _breaks(item: Raised) -> Mapping[str, Sequence[Load | str]]:
+    return item.problem.spread or {item.component or "pipeline": item.problem.breaks}
+
+
 def _cell(repo: Repo, name: str, variant: str | None, errors: list[Raised]) -> str:
-    breaks = [load for item in errors if (item.component or "pipeline") == name for load in item.problem.breaks]
+    breaks = [load for item in errors for load in _breaks(item).get(name, ())]
     failing = [
         route for route in Route if any(isinstance(load, str) or load == Load(variant, route) for load in breaks)
     ]

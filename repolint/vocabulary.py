@@ -98,6 +98,7 @@ class Problem(NamedTuple):
     breaks: Sequence[Load | str] = ()  # loads, or the call that fails on first use
     severity: Severity | None = None  # where this case is milder than the rule
     component: str | None = None  # where the path does not tell
+    spread: Mapping[str, Sequence[Load]] = {}  # which loads it breaks in which components, if in more than one
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from repolint import rulebook
 
-CASE = re.compile(r"^```toml case\n.*?^```\n*", re.MULTILINE | re.DOTALL)
+CASE = re.compile(r"^(?:```toml case\n.*?^```|<!--.*?-->)\n*", re.MULTILINE | re.DOTALL)
 
 
 def rule_list() -> str:

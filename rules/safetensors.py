@@ -1,0 +1,116 @@
+"""Whether each weights file is what its name says, and whole."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from repolint import limits
+from repolint.catalog import Role
+from repolint.formats.weight_file import Damage, WeightFile
+from repolint.paths import folder_of, name_of
+from repolint.repo.model import Repo, view
+from repolint.vocabulary import Load, Problem, Severity, Skip, rule
+from repolint.wording import count, listed
+
+UPLOAD_AGAIN = "upload or copy the file again"
+
+
+@rule(Severity.ERROR)
+def empty_weights(repo: Repo) -> Iterator[Problem]:
+    """A weights file has no bytes, or no tensors."""
+    yield from _damaged(repo, Damage.EMPTY, UPLOAD_AGAIN)
+    hollow = "save the model again; under DeepSpeed or FSDP, gather the parameters first"
+    for checkpoint in repo.checkpoints():
+        is_swift = checkpoint.part.config and "swift_type" in checkpoint.part.config.mapping()
+        if checkpoint.tensors == {} and not is_swift:
+            yield Problem(
+                f"{name_of(checkpoint.entry)} holds no tensors", checkpoint.entry, hollow, (), checkpoint.loads
+            )
+    for path in repo.spare_weights[: limits.STRAY_HEADERS]:
+        if _headers(repo).get(path, WeightFile()).tensors == {}:
+            yield Problem(f"{name_of(path)} holds no tensors", path, hollow, severity=_spare_severity(repo))
+
+
+@rule(Severity.ERROR)
+def lfs_pointer(repo: Repo) -> Iterator[Problem]:
+    """A weights file is a Git LFS pointer."""
+    remedy = "in a clone, run `git lfs pull`; if the pointer itself was uploaded, upload the real file"
+    yield from _damaged(repo, Damage.LFS_POINTER, remedy, one_cause=True)
+
+
+@rule(Severity.ERROR)
+def error_page(repo: Repo) -> Iterator[Problem]:
+    """A weights file is a web page or a server's error message."""
+    yield from _damaged(
+        repo, Damage.ERROR_PAGE, "download it again, from a /resolve/ address and with a token if needed"
+    )
+
+
+@rule(Severity.ERROR)
+def wrong_format(repo: Repo) -> Iterator[Problem]:
+    """A weights file was renamed to another format's name, not converted."""
+    yield from _damaged(repo, Damage.OTHER_FORMAT, "give it its own extension back, or convert it")
+
+
+@rule(Severity.ERROR)
+def truncated_weights(repo: Repo) -> Iterator[Problem]:
+    """A weights file is cut short."""
+    yield from _damaged(repo, Damage.TRUNCATED, UPLOAD_AGAIN)
+
+
+@rule(Severity.ERROR)
+def corrupt_weights(repo: Repo) -> Iterator[Problem | Skip]:
+    """The reader refuses a weights file's header."""
+    yield from _damaged(repo, Damage.CORRUPT, "restore the file, or save the model again")
+    if unread := repo.spare_weights[limits.STRAY_HEADERS :]:
+        reason = f"only the first {limits.STRAY_HEADERS} files that no load opens are read"
+        yield Skip(f"the headers of {count(unread, 'weights file')}", reason)
+
+
+@rule(Severity.INFO)
+def unportable_header(repo: Repo) -> Iterator[Problem]:
+    """A safetensors file loads, but lacks what some other readers expect."""
+    remedy = "save the model again with a current release"
+    for checkpoint in repo.checkpoints():
+        files = {path: _headers(repo).get(path, WeightFile()) for path in checkpoint.shards}
+        files = {path: file for path, file in files.items() if file.tensors and path.endswith(".safetensors")}
+        if shifted := [path for path, file in files.items() if file.misaligned]:
+            message = f"{name_of(shifted[0])} has unaligned tensors, which readers that map the file may refuse"
+            yield Problem(message, shifted[0], remedy)
+        bare = [path for path, file in files.items() if "format" not in (file.metadata or {})]
+        if bare and checkpoint.part.role is Role.TRANSFORMERS_MODEL:
+            message = f'{name_of(bare[0])} lacks the metadata {{"format": "pt"}}, which older loaders require'
+            yield Problem(message, bare[0], remedy)
+
+
+@view
+def _headers(repo: Repo) -> dict[str, WeightFile]:
+    used = [path for checkpoint in repo.checkpoints() for path in checkpoint.shards]
+    paths = [*used, *repo.spare_weights[: limits.STRAY_HEADERS]]
+    return {path: weights for path in paths if (weights := repo.files.weights(path))}
+
+
+def _spare_severity(repo: Repo) -> Severity:
+    """In a repo for another loader, or of loose files, each weights file is there to be loaded."""
+    return Severity.WARNING if repo.plans.models else Severity.ERROR
+
+
+def _damaged(repo: Repo, damage: Damage, remedy: str, one_cause: bool = False) -> Iterator[Problem]:
+    """One problem for each folder or, with `one_cause`, for the whole repo."""
+    groups = defaultdict(list)
+    for path, weights in _headers(repo).items():
+        if weights.damage is damage:
+            groups["" if one_cause else folder_of(path)].append(path)
+    for paths in groups.values():
+        spread: dict[str, list[Load]] = defaultdict(list)
+        for checkpoint in repo.checkpoints():
+            if not set(paths).isdisjoint(checkpoint.shards):
+                spread[checkpoint.part.name] += checkpoint.loads
+        yield Problem(
+            f"{name_of(paths[0])} {_headers(repo)[paths[0]].cause}",
+            at=paths[0],
+            help=remedy,
+            evidence=[f"likewise {listed(paths[1:], 2)}"] if paths[1:] else (),
+            breaks=[load for loads in spread.values() for load in loads],
+            spread=spread,
+            severity=Severity.ERROR if spread else _spare_severity(repo),
+        )

@@ -1,0 +1,52 @@
+import ast
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import repolint
+from tests.support.fixtures import fixture
+
+ROOT = Path(__file__).parents[1]
+# A room imports only from itself and from rooms after it.
+ROOMS = [
+    *("__main__", "cli", "__init__", "api", "grid", "report", "engine", "settings", "rulebook", "rules", "repo"),
+    *("loading", "formats", "catalog", "sources", "vocabulary", "wording", "paths", "limits", "version"),
+]
+HEAVY = {"torch", "transformers", "diffusers", "accelerate", "peft", "numpy"}
+SOURCES = sorted([*(ROOT / "repolint").rglob("*.py"), *(ROOT / "rules").glob("*.py")])
+
+
+def room_of(file):
+    parts = file.relative_to(ROOT).with_suffix("").parts
+    return parts[0] if parts[0] == "rules" else parts[1]
+
+
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("file", SOURCES, ids=lambda file: file.relative_to(ROOT).as_posix())
+def test_imports_point_down(file):
+    imports = list(imports_of(file))
+    assert {name[1] for name in imports if name[0] == "repolint"} <= set(ROOMS[ROOMS.index(room_of(file)) :])
+    assert not HEAVY & {name[0] for name in imports}
+
+
+def test_check_of_a_healthy_pipeline_imports_nothing_slow(tmp_path):
+    script = "import json, sys, repolint; repolint.check(sys.argv[1]); print(json.dumps(list(sys.modules)))"
+    output = subprocess.check_output([sys.executable, "-c", script, fixture("sd").write(tmp_path)], cwd=ROOT)
+    assert not (HEAVY | {"huggingface_hub", "httpx2", "jsonschema", "jinja2"}) & set(json.loads(output))
+
+
+def test_public_api():
+    """Released names stay for good, so adding one is a decision."""
+    assert sorted(repolint.__all__) == [
+        *("Finding", "Report", "Severity", "Skip", "TargetNotFound", "UsageError", "Verdict", "__version__", "check")
+    ]
