@@ -1,11 +1,11 @@
-"""Which weights a single model's `from_pretrained` opens. The same file wins from a folder and from the Hub."""
+"""Which weights a single model's `from_pretrained` opens."""
 
 from collections.abc import Container, Iterable
 
 from repolint.loading import Cause, Choice, Failure
 from repolint.loading.names import DIFFUSERS, PEFT, TRANSFORMERS
 from repolint.paths import join, leaves_folder, normal
-from repolint.vocabulary import Load
+from repolint.vocabulary import Load, Route
 
 
 def transformers_weights(files: Container[str], folder: str, load: Load, explicit: object = None) -> Choice | Failure:
@@ -13,7 +13,10 @@ def transformers_weights(files: Container[str], folder: str, load: Load, explici
     if explicit is not None:
         if not isinstance(explicit, str) or leaves_folder(explicit) or not _may_be_explicit(explicit):
             return Failure(Cause.BAD_EXPLICIT_NAME)
-        return _first(files, folder, [Choice(normal(explicit), sharded=explicit.endswith(".json"))])
+        # From the Hub, the usual name starts the usual search. A component is always loaded from a folder.
+        if folder or load.route is Route.FOLDER or explicit != TRANSFORMERS.file("safetensors", load.variant):
+            return _first(files, folder, [Choice(normal(explicit), sharded=explicit.endswith(".json"))])
+        load = load._replace(use_safetensors=load.use_safetensors or None)
     candidates = []
     for format in _formats(load):
         candidates += [Choice(TRANSFORMERS.file(format, load.variant))]

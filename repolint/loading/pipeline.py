@@ -21,6 +21,7 @@ FORMAT = "(?:safetensors|bin|onnx|pb)"
 PLAIN_FILE = re.compile(rf"{STEM}(?:{SHARD})?\.{FORMAT}$")
 PLAIN_INDEX = re.compile(rf"{STEM}\.{FORMAT}\.index\.json")
 MODEL_ENDINGS = ("safetensors", "bin", "onnx", "pb", "flashpack")
+NO_COMPONENTS = ("_class_name", "_ignore_files")
 ROOT_FILES = ("model_index.json", "config.json", "scheduler_config.json", "pipeline.py")
 
 
@@ -30,7 +31,7 @@ def download(files: Collection[str], index: Mapping[str, Any], load: Load) -> fr
     names = set(files).difference(
         name for name in (hidden if isinstance(hidden, list) else ()) if isinstance(name, str)
     )
-    components = {name: value for name, value in index.items() if isinstance(value, list) and name != "_class_name"}
+    components = {name: value for name, value in index.items() if isinstance(value, list) and name not in NO_COMPONENTS}
     weighted = {folder_of(path) for path in names if path.endswith(MODEL_ENDINGS)} & components.keys()
 
     safe = load.use_safetensors is not False and _all_have_safetensors(names, weighted, load.variant)
@@ -46,7 +47,8 @@ def download(files: Collection[str], index: Mapping[str, Any], load: Load) -> fr
     if load.variant and not has_variant:
         return Failure(Cause.NO_SUCH_VARIANT)
 
-    wanted.update(_small_files(index, components, weighted))
+    wanted.update(_small_files(index, weighted))
+    wanted.update(names.intersection(_code_files(index, components)))
     whole_folders = tuple(f"{name}/" for name in components.keys() - weighted)
     refused = re.compile(rf"\.(?:{'|'.join(dropped)})(?:\.index\..*json)?\Z", re.DOTALL)
     return frozenset(
@@ -98,12 +100,17 @@ def _named(paths: Iterable[str], pattern: re.Pattern[str] | str) -> list[str]:
     return [path for path in paths if match(name_of(path))]
 
 
+def _as_pattern(variant: str) -> str:
+    """The library leaves a variant unescaped in its patterns, so one with a plus sign never matches its own files."""
+    return "(?!)" if "+" in variant else re.escape(variant)
+
+
 def _variant_file(variant: str) -> str:
-    return rf"{STEM}\.{re.escape(variant)}(?:{SHARD})?\.{FORMAT}$"
+    return rf"{STEM}\.{_as_pattern(variant)}(?:{SHARD})?\.{FORMAT}$"
 
 
 def _variant_files(paths: list[str], variant: str) -> list[str]:
-    word = re.escape(variant)
+    word = _as_pattern(variant)
     if current := _named(paths, _variant_file(variant)):
         return current + _named(paths, rf"{STEM}\.{FORMAT}\.index\.{word}\.json$")
     if legacy := _named(paths, rf".*{SHARD}\.{word}\.[a-z]+$"):
@@ -121,13 +128,18 @@ def _all_have_safetensors(names: set[str], weighted: set[str], variant: str | No
     return True
 
 
-def _small_files(index: Mapping[str, Any], components: Mapping[str, list[Any]], weighted: set[str]) -> list[str]:
+def _small_files(index: Mapping[str, Any], weighted: set[str]) -> list[str]:
     known = catalog.section("diffusers")
     paths = [*ROOT_FILES, *known["root_files_downloaded"], *(f"{name}/config.json" for name in weighted)]
-    paths += [f"{name}/{value[0]}.py" for name, value in components.items() if value and isinstance(value[0], str)]
+    class_name = index.get("_class_name")
+    if isinstance(class_name, str) and known["pipelines"].get(class_name, {}).get("connected"):
+        paths.append("README.md")
+    return paths
+
+
+def _code_files(index: Mapping[str, Any], components: Mapping[str, list[Any]]) -> list[str]:
+    paths = [f"{name}/{value[0]}.py" for name, value in components.items() if value and isinstance(value[0], str)]
     class_name = index.get("_class_name")
     if isinstance(class_name, list) and class_name and isinstance(class_name[0], str):
         paths.append(f"{class_name[0]}.py")
-    elif isinstance(class_name, str) and known["pipelines"].get(class_name, {}).get("connected"):
-        paths.append("README.md")
     return paths
