@@ -41,23 +41,34 @@ class Card:
     def _parse(self, start: int, end: int) -> None:
         import yaml
 
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        refusals = (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
         block = self.text[start:end]
         try:
-            self._bound(yaml.parse(block, loader))
-            data = yaml.load(block, loader)
-        except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            mark = getattr(error, "problem_mark", None)
-            lines = block.splitlines(keepends=True)[: mark.line] if mark else []
-            offset = min(end, start + sum(map(len, lines)) + (mark.column if mark else 0))
-            cause = f"has metadata that is not valid YAML: {getattr(error, 'problem', None) or 'a bad value'}"
-            self.fault = Malformed(cause, "correct the syntax here", locate(self.path, self.text, offset))
+            try:
+                data = self._load(block, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            except refusals:
+                # The C parser is faster, but refuses things that huggingface_hub reads, such as an escaped emoji.
+                data = self._load(block, yaml.SafeLoader)
+        except refusals as error:
+            offset, problem = 0, "a bad value"
+            if isinstance(error, yaml.reader.ReaderError):
+                offset, problem = error.position, error.reason
+            elif isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+                offset, problem = error.problem_mark.index, error.problem or problem
+            place = locate(self.path, self.text, start + offset)
+            self.fault = Malformed(f"has metadata that is not valid YAML: {problem}", "correct the syntax here", place)
             return
         if isinstance(data, dict):
             self.data = data
         elif data is not None:
             place = locate(self.path, self.text, start)
             self.fault = Malformed("has metadata that is not a mapping", "write `key: value` lines", place)
+
+    def _load(self, block: str, loader: Any) -> Any:
+        import yaml
+
+        self._bound(yaml.parse(block, loader))
+        return yaml.load(block, loader)
 
     def _bound(self, events: Any) -> None:
         """Refuses metadata that is too deep, or too large once its aliases are spelt out."""

@@ -11,6 +11,9 @@ from repolint.vocabulary import Location, ReadError
 SPACE = re.compile(r"[ \t\n\r]*")
 CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})(?: .*)?\r?$", re.MULTILINE)
 STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(-?Infinity|NaN)')
+# The start of a literal, the rest of a number or the start of an escape, with nothing after it.
+UNFINISHED = re.compile(r"(?:[tfnNI][a-z]{0,6}|-(?:I[a-z]{0,6})?|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}\\?)?")
+RESTORE = "restore the file or save it again"
 RESAVE = "save it as UTF-8 without a byte order mark"
 
 # What stands where the parser stopped, and what that means.
@@ -20,7 +23,7 @@ SLIPS = (
     ("[\u201c\u201d\u2018\u2019]", "uses typographic quotes", "use plain double quotes"),
     (r"(?:True|False|None)\b", "has a Python literal", "write true, false or null"),
     ("[\xa0\u200b\ufeff]", "has an invisible character", "replace it with a plain space"),
-    ("\0", "has NUL bytes, as an interrupted write leaves them", "restore the file or save it again"),
+    ("\0", "has NUL bytes, as an interrupted write leaves them", RESTORE),
 )
 
 
@@ -121,13 +124,15 @@ def decode(path: str, data: bytes) -> str:
     except UnicodeDecodeError as error:
         before = len(data[: error.start].decode("utf-8"))
         place = locate(path, data.decode("utf-8", "replace"), before)
+        if error.reason == "unexpected end of data":
+            raise Malformed("is cut short", RESTORE, place) from None
         raise Malformed(f"is not UTF-8 (byte 0x{data[error.start]:02x})", RESAVE, place) from None
 
 
 def _explain(path: str, data: bytes, text: str, error: json.JSONDecodeError) -> Malformed:
     here = locate(path, text, min(error.pos, len(text.rstrip())))
     if not text.strip():
-        return Malformed("is empty", "restore the file or save it again")
+        return Malformed("is empty", RESTORE)
     if impostors.lfs_pointer(data, len(data)):
         return Malformed("is a Git LFS pointer, not the file", "run `git lfs pull`", locate(path, text, 0, 7))
     if impostors.is_server_reply(data[:256]) and not text.lstrip().startswith("{"):
@@ -143,9 +148,9 @@ def _explain(path: str, data: bytes, text: str, error: json.JSONDecodeError) -> 
     for pattern, cause, remedy in SLIPS:
         if slip := re.match(pattern, rest):
             return Malformed(cause, remedy, locate(path, text, error.pos, len(slip[0])))
-    if not text[error.pos :].strip() or error.msg.startswith("Unterminated"):
-        return Malformed("is cut short", "restore the file or save it again", here)
     if error.msg == "Extra data":
         return Malformed("has more text after its end", "remove what follows the closing bracket", here)
+    if UNFINISHED.fullmatch(text[error.pos :].strip()) or error.msg.startswith("Unterminated"):
+        return Malformed("is cut short", RESTORE, here)
     reason = error.msg.removesuffix(" at")
     return Malformed(f"is not valid JSON: {reason[0].lower()}{reason[1:]}", "correct the syntax here", here)

@@ -172,12 +172,7 @@ def _entry(name: str, row: Any) -> Entry:
     if not _is_unsigned_list(offsets) or len(offsets) != 2:
         raise Malformed(f"gives tensor {shown(name)} data_offsets that are not two unsigned integers")
     # Rust also reads an enum from a map with one key.
-    if (
-        isinstance(dtype, Pairs)
-        and len(dtype) == 1
-        and dtype[0][1] in (None, Pairs())
-        and type(dtype[0][1]) is not list
-    ):
+    if isinstance(dtype, Pairs) and len(dtype) == 1 and dtype[0][1] is None:
         dtype = dtype[0][0]
     return _tensor(name, dtype, shape), offsets[0], offsets[1]
 
