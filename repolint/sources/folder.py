@@ -10,7 +10,7 @@ from repolint import limits
 from repolint.paths import join
 from repolint.vocabulary import Entry, ReadError, Span
 
-NEVER_PUBLISHED = {".git", ".cache", "__pycache__"}
+NEVER_PUBLISHED = {".git", ".cache", "__pycache__", "lost+found"}
 
 
 def snapshot_of(folder: Path) -> Path | None:

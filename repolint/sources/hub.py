@@ -47,8 +47,9 @@ class Hub:
                 pool.shutdown(wait=False, cancel_futures=True)
 
     def branches(self) -> list[str] | None:
+        client = HubClient(self._client.repo_id)  # its own, so that a refusal here does not stop the reads
         try:
-            return [str(branch["name"]) for branch in self._client.json(f"{self._api}/refs")[0]["branches"]]
+            return [str(branch["name"]) for branch in client.json(f"{self._api}/refs")[0]["branches"]]
         except (LookupError, ReadError, TargetNotFound, TypeError):
             return None
 

@@ -19,6 +19,7 @@ HUB_PAGE = re.compile(
     r"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/]+)(?:/(?P<folder>.*))?"
     r"|/discussions/(?P<pull>\d+)(?:/files)?)?"
 )
+CREDENTIALS = re.compile(r"^(\s*https?://)[^/]*@")
 HUB_HOSTS = {"huggingface.co", "www.huggingface.co", "hf.co"}
 
 
@@ -33,6 +34,7 @@ class Target(NamedTuple):
 def parse_target(typed: str, revision: str | None = None, subfolder: str | None = None) -> Target:
     if subfolder and leaves_folder(subfolder):
         raise UsageError("--subfolder must be a path inside the repo")
+    typed = CREDENTIALS.sub(r"\1", typed)  # reports and errors repeat the target
     target = _local(typed) or _remote(typed)
     if revision and target.folder:
         raise UsageError(f"{typed} is a folder, and a revision applies only to Hub repos")
