@@ -81,7 +81,7 @@ def judge(target: Target, source: Source, chosen: Settings) -> Report:
             Suppressed(rule=item.rule.name, path=item.place.path, reason=why) for item, why in outcome.suppressed
         ),
         loads=load_grid(repo, [*outcome.raised, *(item for item, _ in outcome.suppressed)]),
-        bytes_read=min(repo.files.bytes_read, repo.files.size(*repo.files)),
+        bytes_read=repo.files.bytes_read,
         bytes_total=repo.files.size(*repo.files),
         catalog={library: catalog.version(library) for library in ("diffusers", "transformers")},
     )

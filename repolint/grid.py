@@ -33,5 +33,5 @@ def _cell(repo: Repo, name: str, variant: str | None, errors: list[Raised]) -> s
     ]
     if failing:
         return "fails" if len(failing) == len(Route) else f"fails-from-{failing[0]}"
-    picks = repo.plans[Load(variant, Route.HUB)].picks.values()
+    picks = repo.plans[Load(variant, Route.FOLDER)].picks.values()
     return "uses-default" if any(pick.part.name == name and pick.variant != variant for pick in picks) else "ok"

@@ -28,9 +28,22 @@ class Role(StrEnum):
 
 @cache
 def section(name: str) -> dict[str, Any]:
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.json"), encoding="utf-8") as file:
-        data: dict[str, Any] = json.load(file)
+    data: dict[str, Any] = json.loads(_text(name))
     return data
+
+
+def row(name: str, key: object) -> Any:
+    """One row of a large section that has a single table, or None. A row is a line, so only that is parsed."""
+    text = _text(name)
+    opening = f"\n{json.dumps(key)}:" if isinstance(key, str) else ""
+    start = text.find(opening, text.index("{", 1)) if opening else -1
+    return json.JSONDecoder().raw_decode(text, start + len(opening))[0] if start >= 0 else None
+
+
+@cache
+def _text(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.json"), encoding="utf-8") as file:
+        return file.read()
 
 
 def version(library: str) -> str:

@@ -1,6 +1,6 @@
 """A source's listing, and each file read and parsed at most once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ class Files:
         self.source = source
         self.entries = source.files
         self.withheld: dict[str, str] = {}
-        self.bytes_read = 0
+        self._read: Counter[str] = Counter()
         self._parsed: dict[tuple[str, str], Any] = {}
         self._paths = sorted(self.entries)
         self._names: dict[str, list[str]] = defaultdict(list)
@@ -45,6 +45,10 @@ class Files:
 
     def __len__(self) -> int:
         return len(self._paths)
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(min(amount, self.size(path)) for path, amount in self._read.items())
 
     def names_in(self, folder: str) -> list[str]:
         """The names of the files directly in a folder, sorted."""
@@ -106,7 +110,7 @@ class Files:
         """For use inside `once`. The span is cut to the file."""
         span = self._within(span)
         data = self.source.read(span) if span.length else b""
-        self.bytes_read += len(data)
+        self._read[span.path] += len(data)
         return data
 
     def prefetch(self, small: Iterable[str] = (), weights: Iterable[str] = ()) -> None:
