@@ -50,7 +50,8 @@ def test_a_whole_download_is_judged_offline(check_offline, repo, verdict):
 def test_with_a_listing_absent_weights_are_no_defect(check_offline):
     hosted = HUB.host(fixture("gpt2"))
     snapshot_download(hosted.id, allow_patterns="*.json")
-    assert not check_offline(hosted).errors
+    report = check_offline(hosted)
+    assert (report.verdict, list(report.errors)) == ("incomplete", [])
     cache = HubCache(hosted.id, None)
     assert cache.knows_every_name
     assert cache.files["model.safetensors"].size == len(fixture("gpt2").bytes("model.safetensors"))
