@@ -1,0 +1,83 @@
+"""Which of a repo's Python files a loader copies into its module cache, from where it then imports them.
+
+Both libraries find relative imports with regular expressions, so an import in a docstring counts and
+`from . import name` does not. They differ in how they turn a name into a path, and in how far they follow it.
+"""
+
+import re
+from collections.abc import Callable, Container, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from repolint.formats import locate
+from repolint.paths import folder_of, join
+from repolint.vocabulary import Location
+
+MENTION = re.compile(r"^[^\S\n]*(?:import\s+\.(\S+)[^\S\n]*$|from\s+\.(\S+)\s+import)", re.MULTILINE)
+
+
+class Copier(Enum):
+    TRANSFORMERS = auto()  # follows imports all the way, and keeps the dots of a name
+    DIFFUSERS_FOLDER = auto()  # takes the first file's imports only, and reads one dot as a folder
+    DIFFUSERS_HUB = auto()  # follows imports all the way, forgetting where it has been
+
+
+class Snag(Enum):
+    ABSENT = auto()
+    CYCLE = auto()
+
+
+class Mention(NamedTuple):
+    name: str  # after the first dot
+    at: Location
+
+
+class Stop(NamedTuple):
+    snag: Snag
+    mention: Mention
+    wanted: str
+
+
+class Copy(NamedTuple):
+    paths: list[str]
+    stops: list[Stop]
+
+
+def mentions(path: str, text: str) -> list[Mention]:
+    first: dict[str, Mention] = {}
+    for match in MENTION.finditer(text):
+        group = 1 if match[1] else 2
+        if (name := match[group]) not in first:
+            first[name] = Mention(name, locate(path, text, match.start(group) - 1, len(name) + 1))
+    return list(first.values())
+
+
+def copy(copier: Copier, entry: str, files: Container[str], scan: Callable[[str], list[Mention]]) -> Copy:
+    """`scan` gives the mentions in a file."""
+    paths, stops = {entry: None}, []
+    trail: dict[str, Iterator[Mention]] = {entry: iter(scan(entry))}
+    while trail:
+        if (mention := next(trail[next(reversed(trail))], None)) is None:
+            trail.popitem()
+            continue
+        name = mention.name
+        if copier is not Copier.TRANSFORMERS and name.count(".") == 1:
+            name = name.replace(".", "/")
+        wanted = join(folder_of(entry), f"{name}.py")
+        if wanted not in files:
+            stops.append(Stop(Snag.ABSENT, mention, wanted))
+        elif wanted in trail and copier is Copier.DIFFUSERS_HUB:
+            stops.append(Stop(Snag.CYCLE, mention, wanted))
+        elif wanted not in paths:
+            paths[wanted] = None
+            if copier is not Copier.DIFFUSERS_FOLDER:
+                trail[wanted] = iter(scan(wanted))
+    return Copy(list(paths), stops)
+
+
+def imported_path(importer: str, level: int, module: str) -> str | None:
+    """The path, less `.py`, that Python gives a relative import; None if it climbs out of the repo."""
+    folders = importer.split("/")[:-1]
+    if level - 1 > len(folders):
+        return None
+    return "/".join([*folders[: len(folders) - level + 1], *filter(None, module.split("."))])
