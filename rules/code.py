@@ -26,11 +26,11 @@ def _once(check: Callable[[Repo], Results]) -> Callable[[Repo], Results]:
 
     @wraps(check)
     def merged(repo: Repo) -> Results:
-        groups: dict[object, list[Problem]] = {}
-        for result in dict.fromkeys(check(repo)):
-            if isinstance(result, Skip):
-                yield result
-            else:
+        groups: dict[str, list[Problem]] = {}
+        results = list(check(repo))
+        yield from dict.fromkeys(result for result in results if isinstance(result, Skip))
+        for result in results:
+            if isinstance(result, Problem):
                 groups.setdefault(result.message, []).append(result)
         for group in groups.values():
             worst = [problem for problem in group if problem.severity is None] or group
@@ -336,7 +336,8 @@ def missing_post_init(repo: Repo) -> Results:
 
 
 def _is_bare_model(dotted: str) -> bool:
-    return dotted.startswith("transformers.") and dotted.endswith("PreTrainedModel")
+    # timm's wrapper is the one such base that calls post_init itself.
+    return dotted.startswith("transformers.") and dotted.endswith("PreTrainedModel") and "TimmWrapper" not in dotted
 
 
 @rule(Severity.WARNING)

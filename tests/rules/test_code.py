@@ -283,3 +283,10 @@ def test_pipeline_file_with_one_class_is_clean():
 def test_parser_is_not_imported_for_a_repo_without_code(tmp_path):
     script = "import repolint, sys; repolint.check(sys.argv[1]); sys.exit('repolint.formats.python' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, fixture("llama").write(tmp_path)], check=True)
+
+
+def test_subfolder_model_may_keep_its_code_in_the_root():
+    repo = MODEL
+    for path in [path for path in MODEL.files if not path.endswith(".py")]:
+        repo = repo.renamed(path, f"small/{path}")
+    assert found(repo, subfolder="small") == []
