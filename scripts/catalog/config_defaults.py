@@ -1,0 +1,57 @@
+"""For each model type and each diffusers class: the values that a config file need not spell out."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import diffusers
+from transformers import CONFIG_MAPPING, PreTrainedConfig
+
+from scripts.catalog.diffusers import classes_of, roles_of
+from scripts.catalog.hierarchy import is_stand_in
+
+LONGEST_LIST = 16
+
+
+def is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) <= LONGEST_LIST and all(map(is_plain, value))
+    return isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value))
+
+
+def declared_defaults(cls: Any) -> dict[str, Any]:
+    """Declared, not read off an instance, where a derived value such as head_dim would pass for a default."""
+    defaults = {field.name: field.default for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
+    defaults |= {name: parameter.default for name, parameter in inspect.signature(cls.__init__).parameters.items()}
+    return {name: value for name, value in defaults.items() if is_plain(value)}
+
+
+def nested_types(cls: Any) -> dict[str, Any]:
+    """The class of each nested config or, where its own model_type decides, the usual one."""
+    try:
+        instance = cls()
+    except Exception:  # noqa: BLE001 - some composites have no default
+        instance = None
+    nested = {}
+    for name, declared in cls.sub_configs.items():
+        fixed = declared is not PreTrainedConfig and issubclass(declared, PreTrainedConfig)
+        usual = declared if fixed else type(getattr(instance, name, None))
+        nested[name] = {"class": usual.__name__ if issubclass(usual, PreTrainedConfig) else None, "fixed": fixed}
+    return nested
+
+
+def describe() -> dict[str, Any]:
+    rows: dict[str, Any] = {}
+    pending = [CONFIG_MAPPING[model_type] for model_type in CONFIG_MAPPING]
+    common = declared_defaults(PreTrainedConfig)
+    for cls in pending:
+        if cls.__name__ not in rows and issubclass(cls, PreTrainedConfig):
+            own = {name: value for name, value in declared_defaults(cls).items() if common.get(name, ...) != value}
+            rows[cls.__name__] = {"defaults": own, "aliases": cls.attribute_map, "nested": nested_types(cls)}
+            pending += cls.sub_configs.values()
+    classes = classes_of(diffusers)
+    for name, role in roles_of(classes).items():
+        if role in ("diffusers-model", "scheduler") and not is_stand_in(classes[name]):
+            rows[name] = {"defaults": declared_defaults(classes[name]), "aliases": {}, "nested": {}}
+    return {"classes": rows}
