@@ -6,11 +6,22 @@ from typing import Any, NamedTuple
 from repolint import catalog
 from repolint.catalog import Role
 from repolint.formats.json_file import JsonFile
+from repolint.formats.pipeline_index import is_pair
+from repolint.loading import classes
 from repolint.loading.names import DIFFUSERS, TRANSFORMERS
 from repolint.paths import join
 from repolint.repo.files import Files
 from repolint.repo.kind import has_weights
-from repolint.repo.part import SMALL_FILES, Part
+from repolint.repo.part import SMALL_FILES, STEMS, Part
+
+EXPORT_FORMATS = {"ONNX": (".onnx", ".ort"), "OpenVINO": ("openvino_model.xml",), "Flax": (".msgpack",)}
+# Roles that can stand in for each other share a sort.
+SORTS = {
+    **dict.fromkeys((Role.DIFFUSERS_MODEL, Role.TRANSFORMERS_MODEL), "model"),
+    **dict.fromkeys((Role.TOKENIZER, Role.PROCESSOR, Role.IMAGE_PROCESSOR), "tokenizer or processor"),
+    **dict.fromkeys((Role.VIDEO_PROCESSOR, Role.FEATURE_EXTRACTOR), "tokenizer or processor"),
+    **{role: role.value for role in (Role.SCHEDULER, Role.GUIDER, Role.PIPELINE)},
+}
 
 
 class Component(NamedTuple):
@@ -20,36 +31,65 @@ class Component(NamedTuple):
     library: str
     class_name: str
 
+    @property
+    def target(self) -> tuple[str, str]:
+        """The library and class that the loader looks up."""
+        return classes.current_name(self.library, self.class_name.removeprefix("FlashPack"))
+
 
 class Pipeline:
     def __init__(self, files: Files, index: JsonFile) -> None:
         self.files, self.index = files, index
         self.class_name = index.string("_class_name")
         self.signature: dict[str, Any] | None = catalog.section("diffusers")["pipelines"].get(self.class_name)
+        # The components that the class takes, with the classes that it declares for each.
+        self.slots: dict[str, list[str]] = (
+            self.signature["required"] | self.signature["optional"] if self.signature else {}
+        )
 
     @cached_property
     def components(self) -> list[Component]:
         """The entries that are loaded. The loader passes over those that the class does not take."""
-        taken = {*self.signature["required"], *self.signature["optional"]} if self.signature else None
         return [
             Component(name, *value)
             for name, value in self.index.mapping().items()
-            if not name.startswith("_") and (taken is None or name in taken)
-            if isinstance(value, list) and len(value) == 2 and all(isinstance(item, str) for item in value)
+            if name and not name.startswith("_") and (not self.signature or name in self.slots) and is_pair(value)
         ]
+
+    @cached_property
+    def export_format(self) -> str | None:
+        """The format of a pipeline made for another runtime. Exporters often keep the index of their source."""
+        if "Onnx" in (self.class_name or ""):
+            return "ONNX"
+        folders = [name for name in self.index.mapping() if name and name in self.files.folders]
+        others = [name for name in folders if not self._has_torch_weights(name)]
+        for name, endings in EXPORT_FORMATS.items():
+            exported = [folder for folder in others if any(n.endswith(endings) for n in self.files.names_in(folder))]
+            if len(exported) > len(folders) - len(others):
+                return name
+        return None
+
+    def has_code(self, component: Component) -> bool:
+        """Whether the class comes from a file in the component's folder."""
+        name, library, _ = component
+        return not classes.is_pipeline_module(library) and f"{name}/{library}.py" in self.files
 
     def role_of(self, component: Component) -> Role | None:
         """The role of a component's class; None for the repo's own code and for a class that does not exist."""
-        name, library, class_name = component
-        known = catalog.section("diffusers")
-        class_name = class_name.removeprefix("FlashPack")
-        if [library, class_name] in known["relocated"]:
-            library = "diffusers"
-        if library not in known["pipeline_modules"] and f"{name}/{library}.py" in self.files:
+        return None if self.has_code(component) else catalog.role(*component.target)
+
+    def misfit(self, component: Component) -> Role | None:
+        """What a component's folder holds, where its class is of another sort and the pipeline wants none such."""
+        role = self.role_of(component)
+        if role is None or role not in SORTS or component.name not in self.files.folders:
             return None
-        if library == "transformers":
-            class_name = known["renamed"].get(class_name, class_name)
-        return catalog.role(library, class_name)
+        held = self._role_by_files(component.name)
+        if held is Role.OTHER or SORTS[held] == SORTS[role]:
+            return None
+        if role not in STEMS and any(join(component.name, name) in self.files for name in SMALL_FILES[role]):
+            return None
+        wanted = [catalog.role(classes.home_of(name) or "", name) for name in self.slots.get(component.name, ())]
+        return None if SORTS[role] in [SORTS.get(other) for other in wanted if other] else held
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -57,10 +97,22 @@ class Pipeline:
         parts = []
         for component in self.components:
             folder = component.name if component.name in self.files.folders else ""
-            role = self.role_of(component) or self._role_by_files(folder)
-            if folder or any(name in self.files for name in SMALL_FILES.get(role, ())):
+            role = self.misfit(component) or self.role_of(component) or self._role_by_files(folder)
+            if self.export_format and role in STEMS:
+                role = Role.OTHER
+            if folder or self._is_in_root(role):
                 parts.append(Part(self.files, component.name, folder, role, component.class_name))
         return parts
+
+    def _is_in_root(self, role: Role) -> bool:
+        # Many repos keep a config.json in the root that belongs to no component.
+        if role in STEMS:
+            return has_weights(self.files, "", STEMS[role])
+        return role is not Role.PIPELINE and any(name in self.files for name in SMALL_FILES.get(role, ()))
+
+    def _has_torch_weights(self, folder: str) -> bool:
+        names = [name for name in self.files.names_in(folder) if not name.startswith("openvino_")]
+        return any(name.endswith((".safetensors", ".bin")) for name in names)
 
     def _role_by_files(self, folder: str) -> Role:
         for role, stems in ((Role.DIFFUSERS_MODEL, DIFFUSERS), (Role.TRANSFORMERS_MODEL, TRANSFORMERS)):

@@ -15,6 +15,7 @@ from diffusers.utils import constants, deprecation_utils
 from scripts.catalog.hierarchy import ancestors, is_stand_in, role_of
 
 ALWAYS_INSTALLED = {"torch", "transformers"}
+NEEDS_ANOTHER = re.compile(r"^ {8}if (\w+) is not None and (\w+) is None:\n +raise ", re.MULTILINE)
 
 
 def classes_of(module: ModuleType) -> dict[str, type]:
@@ -52,12 +53,18 @@ def type_names(annotation: Any) -> list[str]:
     return sorted(names - {"Union", "Optional", "List", "Tuple", "None", "NoneType", "ForwardRef"})
 
 
+def companions(pipeline: Any) -> dict[str, str]:
+    """Optional components that the constructor refuses without another."""
+    return dict(NEEDS_ANOTHER.findall(inspect.getsource(pipeline.__init__)))
+
+
 def signature_of(pipeline: Any) -> dict[str, Any]:
     expected, settings = diffusers.DiffusionPipeline._get_signature_keys(pipeline)
     parameters = inspect.signature(pipeline.__init__).parameters
     optional = set(pipeline._optional_components)
     components = {*expected, *(optional & parameters.keys())}
-    return {
+    needs = {name: other for name, other in companions(pipeline).items() if {name, other} <= components}
+    return ({"needs": needs} if needs else {}) | {
         "required": {name: type_names(parameters[name].annotation) for name in components - optional},
         "optional": {name: type_names(parameters[name].annotation) for name in components & optional},
         "settings": sorted(set(settings) - optional),
@@ -74,15 +81,23 @@ def pipeline_modules() -> dict[str, dict[str, str]]:
     return modules
 
 
+def without_loading_method(modules: dict[str, dict[str, str]]) -> list[str]:
+    """The loader calls `from_pretrained` on any class of a pipeline module, whatever it derives from."""
+    others = [(module, name) for module, roles in modules.items() for name, role in roles.items() if role == "other"]
+    classes = {name: getattr(getattr(pipelines, module), name) for module, name in others}
+    return sorted(name for name, cls in classes.items() if "from_pretrained" not in dir(cls))
+
+
 def describe() -> dict[str, Any]:
     classes = classes_of(diffusers)
-    roles = roles_of(classes)
+    roles, modules = roles_of(classes), pipeline_modules()
     return {
         "version": diffusers.__version__,
         "roles": roles,
         "packages": optional_packages(),
         "libraries": sorted(LOADABLE_CLASSES),
-        "pipeline_modules": pipeline_modules(),
+        "pipeline_modules": modules,
+        "without_loading_method": without_loading_method(modules),
         "pipelines": {
             name: signature_of(cls)
             for name, cls in classes.items()

@@ -1,0 +1,151 @@
+"""A pipeline's model_index.json as a whole: its structure, its class and what that class asks for."""
+
+from collections.abc import Iterator
+
+from repolint import catalog
+from repolint.catalog import Role
+from repolint.formats import pipeline_index
+from repolint.formats.json_file import JsonFile
+from repolint.repo.class_names import explain_absence
+from repolint.repo.model import CARD, Repo
+from repolint.repo.pipeline import Pipeline
+from repolint.repo.pipeline_use import hub_loads, judged_pipeline, may_be_replaced
+from repolint.repo.plans import Plans
+from repolint.vocabulary import Problem, Severity, Skip, rule
+from repolint.wording import closest, listed, shown
+
+RUNTIMES = {"ONNX": "Optimum or ONNX Runtime", "OpenVINO": "Optimum Intel", "Flax": "an older diffusers"}
+
+
+@rule(Severity.ERROR)
+def malformed_pipeline_index(repo: Repo) -> Iterator[Problem]:
+    """An entry of model_index.json has a shape that the loader cannot read."""
+    if (pipeline := judged_pipeline(repo)) is None:
+        return
+    index, entries = pipeline.index, pipeline.index.mapping()
+    components = list(pipeline.slots)
+    if not pipeline.signature:
+        folders = [name for name in entries if name and not name.startswith("_") and name in repo.files.folders]
+        components = [name for name in folders if isinstance(entries[name], list)]
+    for key, wanted in pipeline_index.faults(pipeline_index.STANDARD, entries, components).items():
+        if key not in entries:
+            yield Problem(f"the index has no {key}", index.path, "add the pipeline's class name", breaks=repo.loads)
+            continue
+        only_a_download_reads = key not in components and (key == "_ignore_files" or entries[key] == [])
+        yield Problem(
+            f"{key} is {shown(entries[key])}",
+            at=index.at(key),
+            help=f"write {wanted}",
+            breaks=hub_loads(repo) if only_a_download_reads and key != "_class_name" else repo.loads,
+            component=key if key in components else None,
+        )
+
+
+@rule(Severity.ERROR)
+def unknown_pipeline_class(repo: Repo) -> Iterator[Problem]:
+    """`_class_name` is not a pipeline that diffusers has."""
+    pipeline = repo.pipeline
+    if pipeline is None or pipeline.signature or pipeline.export_format or not (name := pipeline.class_name):
+        return
+    role, certain = catalog.role("diffusers", name), True
+    if role is None:
+        message, remedy, certain = explain_absence(repo.files, pipeline.index, "diffusers", name, role=Role.PIPELINE)
+    elif role is Role.MODULAR_PIPELINE and pipeline_index.MODULAR not in repo.files:
+        message, certain = f"DiffusionPipeline cannot load the modular class {name}", False
+        remedy = f"save the pipeline again, which writes {pipeline_index.MODULAR}"
+    elif role not in (Role.PIPELINE, Role.MODULAR_PIPELINE) or name == "DiffusionPipeline":
+        message, remedy = f"{name} is not a concrete pipeline class", "name the class that saved the pipeline"
+    else:
+        return
+    if may_be_replaced(pipeline):
+        remedy, certain = 'write ["pipeline", class] to use pipeline.py, or tell users to pass custom_pipeline=', False
+    breaks, severity = (repo.loads, None) if certain else ([], Severity.WARNING)
+    yield Problem(message, pipeline.index.at("_class_name"), remedy, (), breaks, severity)
+
+
+@rule(Severity.ERROR)
+def missing_component(repo: Repo) -> Iterator[Problem]:
+    """A component that the pipeline's class requires is absent from the index, or null."""
+    if (pipeline := judged_pipeline(repo)) is None or (signature := pipeline.signature) is None:
+        return
+    needed = dict.fromkeys(signature["required"], "")
+    needed |= {other: name for name, other in signature.get("needs", {}).items() if not _is_unset(pipeline, name)}
+    breaks, severity = ([], Severity.WARNING) if may_be_replaced(pipeline) else (repo.loads, None)
+    for name, needer in needed.items():
+        if not _is_unset(pipeline, name) or _is_connected(pipeline, name):
+            continue
+        state = "sets it to null" if name in pipeline.index.mapping() else "does not list it"
+        message = f"{pipeline.class_name} needs {name}{needer and f' beside {needer}'}, but the index {state}"
+        remedy = f"{'' if name in repo.files.folders else f'upload {name}/ and '}list it as [library, class]"
+        if twin := closest(name, pipeline.index.mapping().keys() - pipeline.slots.keys()):
+            remedy = f"if {twin} is that component, rename its entry and its folder"
+        yield Problem(message, pipeline.index.at(name), remedy, (), breaks, severity, name)
+
+
+@rule(Severity.ERROR)
+def broken_connected_pipeline(repo: Repo) -> Iterator[Problem | Skip]:
+    """A combined pipeline cannot get its prior through the model card."""
+    if (pipeline := judged_pipeline(repo)) is None or not (pipeline.signature and pipeline.signature["connected"]):
+        return
+    if CARD in repo.files and (repo.card.fault or repo.files.withheld.get(CARD)):
+        yield Skip("the connected pipeline", "the card's metadata cannot be read")
+        return
+    for key in catalog.section("diffusers")["connected_keys"]:
+        required = [name for name in pipeline.signature["required"] if name.startswith(f"{key}_")]
+        absent, value = [name for name in required if _is_unset(pipeline, name)], repo.card.data.get(key)
+        remedy = f"write {key}: [org/model] in the card's metadata"
+        if key in repo.card.data:
+            if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+                yield Skip(f"the connected pipeline {shown(value[0])}", "it is another repo; check it too")
+            else:
+                message = f"{key} is {shown(value)} where a list of repo ids belongs"
+                yield Problem(message, repo.card.at(key), remedy, breaks=repo.loads)
+        elif absent:
+            message = f"the card names no {key} repo, and the index lacks {listed(absent)}"
+            yield Problem(message, CARD, remedy, breaks=repo.loads)
+        elif CARD not in repo.files:
+            message = f"a download of {pipeline.class_name} reads the model card, and there is none"
+            yield Problem(message, CARD, f"add a {CARD}", breaks=hub_loads(repo))
+
+
+@rule(Severity.ERROR)
+def needed_file_ignored(repo: Repo) -> Iterator[Problem]:
+    """`_ignore_files` keeps a file that the load needs out of the download."""
+    if (pipeline := judged_pipeline(repo)) is None or not (hidden := pipeline.index.sequence("_ignore_files")):
+        return
+    index = pipeline.index
+    needed = {f"{item.name}/{item.library}.py": item.name for item in pipeline.components if pipeline.role_of(item) is None}
+    # Hiding a variant may be meant, so only the first load that the repo offers counts.
+    load = hub_loads(repo)[0]
+    unhidden = JsonFile(index.path, index.text, index.mapping() | {"_ignore_files": []})
+    picks = repo.plans[load].picks
+    for part, pick in Plans(repo.files, repo.parts, Pipeline(repo.files, unhidden))[load].picks.items():
+        if pick.checkpoint and pick.finds_weights and not (part in picks and picks[part].finds_weights):
+            needed |= dict.fromkeys([pick.checkpoint.entry, *pick.checkpoint.shards], part.name)
+    reported = set()
+    for position, path in enumerate(hidden):
+        if isinstance(path, str) and path in needed and path in repo.files and needed[path] not in reported:
+            reported.add(name := needed[path])
+            message = f"_ignore_files hides {path}, which {name} needs"
+            breaks = hub_loads(repo) if path.endswith(".py") else [load]
+            yield Problem(message, index.at("_ignore_files", position), "remove it from the list", (), breaks, None, name)
+
+
+@rule(Severity.INFO)
+def exported_pipeline(repo: Repo) -> Iterator[Problem | Skip]:
+    """The pipeline was made for ONNX Runtime, OpenVINO or Flax, which diffusers does not load."""
+    if repo.pipeline and (name := repo.pipeline.export_format):
+        message = f"this pipeline is in {name} format, which diffusers {catalog.version('diffusers')} does not load"
+        yield Problem(message, repo.pipeline.index.at("_class_name"), f"say in the card that it needs {RUNTIMES[name]}")
+        yield Skip("the pipeline's classes and models", f"they are meant for {RUNTIMES[name]}")
+
+
+def _is_unset(pipeline: Pipeline, name: str) -> bool:
+    index = pipeline.index
+    return name not in index.mapping() or index.sequence(name)[:1] == [None]
+
+
+def _is_connected(pipeline: Pipeline, name: str) -> bool:
+    """Whether a component may come from the repo that the card names."""
+    prefixes = tuple(f"{key}_" for key in catalog.section("diffusers")["connected_keys"])
+    return bool(pipeline.signature and pipeline.signature["connected"]) and name.startswith(prefixes)
