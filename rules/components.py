@@ -55,7 +55,7 @@ def unknown_library(repo: Repo) -> Iterator[Problem]:
         else:
             message += did_you_mean(library, classes.LIBRARIES)
             certain = catalog.covers("diffusers", index.get("_diffusers_version"))
-            remedy += "" if certain else f", unless a diffusers newer than {catalog.version('diffusers')} has it"
+            remedy += "" if home else ", or say in the card which release of diffusers has that module"
         breaks = repo.loads if both_routes else hub_loads(repo)
         yield Problem(
             message,

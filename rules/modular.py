@@ -95,7 +95,9 @@ def _components(index: JsonFile) -> list[str]:
     return [key for key in keys if _is_taken(index, key) or isinstance(index.get(key, 2), dict)]
 
 
-def _problem(repo: Repo, message: str, at: Location, remedy: str, raises: bool, component: str | None = None) -> Problem:
+def _problem(
+    repo: Repo, message: str, at: Location, remedy: str, raises: bool, component: str | None = None
+) -> Problem:
     # Beside a model_index.json, the repo's usual load never opens this file.
     if raises and repo.kind is Kind.MODULAR_PIPELINE:
         return Problem(message, at, remedy, breaks=repo.loads, component=component)

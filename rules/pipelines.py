@@ -69,7 +69,8 @@ def missing_component(repo: Repo) -> Iterator[Problem]:
     if (pipeline := judged_pipeline(repo)) is None or (signature := pipeline.signature) is None:
         return
     needed = dict.fromkeys(signature["required"], "")
-    needed |= {other: name for name, other in signature.get("needs", {}).items() if not _is_unset(pipeline, name)}
+    loaded = {component.name for component in pipeline.components}
+    needed |= {other: name for name, other in signature.get("needs", {}).items() if name in loaded}
     breaks, severity = ([], Severity.WARNING) if may_be_replaced(pipeline) else (repo.loads, None)
     for name, needer in needed.items():
         if not _is_unset(pipeline, name) or _is_connected(pipeline, name):
@@ -114,7 +115,9 @@ def needed_file_ignored(repo: Repo) -> Iterator[Problem]:
     if (pipeline := judged_pipeline(repo)) is None or not (hidden := pipeline.index.sequence("_ignore_files")):
         return
     index = pipeline.index
-    needed = {f"{item.name}/{item.library}.py": item.name for item in pipeline.components if pipeline.role_of(item) is None}
+    needed = {
+        f"{item.name}/{item.library}.py": item.name for item in pipeline.components if pipeline.role_of(item) is None
+    }
     # Hiding a variant may be meant, so only the first load that the repo offers counts.
     load = hub_loads(repo)[0]
     unhidden = JsonFile(index.path, index.text, index.mapping() | {"_ignore_files": []})
@@ -128,7 +131,9 @@ def needed_file_ignored(repo: Repo) -> Iterator[Problem]:
             reported.add(name := needed[path])
             message = f"_ignore_files hides {path}, which {name} needs"
             breaks = hub_loads(repo) if path.endswith(".py") else [load]
-            yield Problem(message, index.at("_ignore_files", position), "remove it from the list", (), breaks, None, name)
+            yield Problem(
+                message, index.at("_ignore_files", position), "remove it from the list", (), breaks, None, name
+            )
 
 
 @rule(Severity.INFO)

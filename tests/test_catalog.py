@@ -30,7 +30,9 @@ def test_every_pair_has_a_loading_method_where_the_loader_finds_one():
             return None
         return any(base and issubclass(cls, base) for base in bases.values()) and hasattr(cls, "from_pretrained")
 
-    pairs = [(library, name) for library in ("diffusers", *KNOWN["pipeline_modules"]) for name in classes.exports(library)]
+    pairs = [
+        (library, name) for library in ("diffusers", *KNOWN["pipeline_modules"]) for name in classes.exports(library)
+    ]
     pairs += [*map(tuple, KNOWN["relocated"]), *(("transformers", name) for name in KNOWN["renamed"])]
     # Importing all of transformers takes too long, so it is held to the classes that pipelines declare.
     declared = {name for item in KNOWN["pipelines"].values() for names in item["required"].values() for name in names}

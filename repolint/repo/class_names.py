@@ -9,7 +9,7 @@ from repolint.formats.json_file import JsonFile
 from repolint.loading import classes
 from repolint.paths import join
 from repolint.repo.files import Files
-from repolint.wording import closest, shown
+from repolint.wording import did_you_mean, shown
 
 MOST_SOURCES = 50
 
@@ -42,8 +42,7 @@ def explain_absence(
     remedy = f"name a class that {owner} has, or say in the card which release or package supplies this one"
     if not certain:
         remedy = f"if a newer {owner} has it, say in the card which release users need"
-    match = closest(class_name, names)
-    return Absence(message, f"did you mean {match}? Otherwise {remedy}" if match else remedy, certain)
+    return Absence(message + did_you_mean(class_name, names), remedy, certain)
 
 
 def defining_file(files: Files, class_name: str, folder: str = "") -> str | None:

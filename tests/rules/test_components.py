@@ -19,8 +19,9 @@ def in_root(repo, *folders):
 
 
 def with_vocabulary_files(repo):
-    vocabulary = repo.json("tokenizer/tokenizer.json")["model"]["vocab"]
-    repo = repo.with_file("tokenizer/vocab.json", vocabulary).with_file("tokenizer/merges.txt", "#version: 0.2\n")
+    model = repo.json("tokenizer/tokenizer.json")["model"]
+    merges = "".join(f"{left} {right}\n" for left, right in model["merges"])
+    repo = repo.with_file("tokenizer/vocab.json", model["vocab"]).with_file("tokenizer/merges.txt", merges)
     return repo.without("tokenizer/tokenizer.json")
 
 
@@ -85,14 +86,15 @@ def test_fault_breaks_only_a_download(rule, repo):
 @pytest.mark.parametrize(
     ("pair", "advice"),
     [
-        (["transformers", "CLIPTextModle"], "CLIPTextModel"),
+        (["transformers", "CLIPTextModle"], "did you mean CLIPTextModel"),
         (["transformers", "FlaxCLIPTextModel"], '"CLIPTextModel"'),
         (["transformers", "DPTFeatureExtractor"], '"DPTImageProcessor"'),
         (["diffusers", "CLIPTextModel"], '["transformers", "CLIPTextModel"]'),
     ],
 )
 def test_unknown_class_gets_a_suggestion(pair, advice):
-    assert advice in only(entry(SD, text_encoder=pair), "unknown-component-class").help
+    finding = only(entry(SD, text_encoder=pair), "unknown-component-class")
+    assert advice in finding.message + finding.help
 
 
 @pytest.mark.parametrize("version", ["9.0.0", ABSENT])
@@ -114,8 +116,8 @@ def test_component_code_in_the_root_is_named():
 
 
 def test_moved_pipeline_module_gets_its_new_name():
-    repo = entry(DDPM, unet=["wuerstchen", "PaellaVQModel"])
-    assert only(repo, "unknown-library").help == 'write "deprecated"'
+    repo = entry(DDPM, unet=["alt_diffusion", "AltDiffusionPipeline"])
+    assert only(repo, "unknown-library").help == 'write "diffusers"'
 
 
 def test_stale_name_in_a_config_is_no_error():

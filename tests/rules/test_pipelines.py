@@ -16,7 +16,9 @@ ATOMS = st.none() | st.booleans() | st.integers(0, 1) | WORDS
 VALUES = st.recursive(ATOMS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=2))
 PAIRS = st.lists(st.none() | WORDS, min_size=2, max_size=2)
 SPECS = st.fixed_dictionaries({}, optional={"type_hint": PAIRS | VALUES, "repo": VALUES, "other": ATOMS})
-CHANGES = st.dictionaries(st.sampled_from(KEYS), VALUES | PAIRS | SPECS.map(lambda spec: [None, None, spec]), max_size=2)
+CHANGES = st.dictionaries(
+    st.sampled_from(KEYS), VALUES | PAIRS | SPECS.map(lambda spec: [None, None, spec]), max_size=2
+)
 INDEXES = [(STANDARD, DDPM), (MODULAR, fixture("modular"))]
 
 
@@ -126,7 +128,9 @@ def test_diffusers_agrees_on_connected_pipelines(tmp_path):
         return decoder.with_file("README.md", f"---\nlicense: mit\n{metadata}\n---\n")
 
     names = ["prior", "image_encoder", "text_encoder", "tokenizer", "scheduler", "image_processor"]
-    prior = HUB.host(pipeline("KandinskyV22PriorPipeline", names)).id
+    # The download of a connected repo insists on safetensors.
+    prior = pipeline("KandinskyV22PriorPipeline", names).with_tensors("model.safetensors", {"weight": "F32 1"})
+    prior = HUB.host(prior).id
     decoder = pipeline("KandinskyV22CombinedPipeline", ["unet", "scheduler"])
     decoder = entry(decoder, movq=["diffusers", "AutoencoderKL"])
     for path in SD.matching("vae"):
