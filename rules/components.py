@@ -134,7 +134,7 @@ def missing_component_folder(repo: Repo) -> Iterator[Problem]:
         yield _about(repo, pipeline, component, message, remedy, certain)._replace(at=twin or name)
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["mixed-formats"])
 def component_not_downloaded(repo: Repo) -> Iterator[Problem]:
     """A download leaves out files that a tokenizer, scheduler or processor needs."""
     if judged_pipeline(repo) is None:
