@@ -2,6 +2,7 @@
 
 FILES = 200_000
 TEXT_BYTES = 128 * 2**20
+CODE_BYTES = 4 * 2**20  # a syntax tree takes a hundred times the memory of its source
 CARD_BYTES = 10 * 2**20
 YAML_DEPTH = 100
 YAML_NODES = 1_000_000

@@ -10,7 +10,6 @@ from repolint.repo.code import Code, code_of
 from repolint.repo.code_imports import BrokenImport, Why, broken_imports, demands
 from repolint.repo.code_references import Reference, Via
 from repolint.repo.model import Repo
-from repolint.sources.subfolder import Subfolder
 from repolint.vocabulary import Location, Problem, Route, Severity, Skip, rule
 from repolint.wording import closest, count, did_you_mean, listed, shown
 
@@ -76,7 +75,7 @@ def missing_code_file(repo: Repo) -> Results:
             yield Skip(f"the code in {shown(reference.other_repo)}", "it lies in another repo")
         elif (path := reference.path) is None or path in repo.files:
             continue
-        elif reference.by_transformers and isinstance(repo.files.source, Subfolder):
+        elif reference.by_transformers and repo.is_subfolder:
             yield Skip(f"the code in {path}", "transformers looks for it in the repo's root, above this subfolder")
         else:
             remedy = _find_again(repo, path)

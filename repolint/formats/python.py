@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from repolint import limits
 from repolint.formats import Malformed, impostors, locate
 from repolint.vocabulary import Location, ReadError
 from repolint.wording import size
 
-MOST_BYTES = 4 * 2**20  # a syntax tree takes a hundred times the memory of its source
 RESAVE = "save it as UTF-8 without a byte order mark"
 CONFLICT = re.compile(r"^(?:<{7}|>{7}) .*$", re.MULTILINE)
 # How a line looks that only a later Python reads.
@@ -209,8 +209,8 @@ class Module:
 
 
 def parse(path: str, data: bytes) -> Module:
-    if len(data) > MOST_BYTES:
-        raise ReadError(f"{path} is larger than the limit of {size(MOST_BYTES)} for code")
+    if len(data) > limits.CODE_BYTES:
+        raise ReadError(f"{path} is larger than the limit of {size(limits.CODE_BYTES)} for code")
     text = _decode(path, data)
     try:
         with warnings.catch_warnings():

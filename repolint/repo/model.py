@@ -15,6 +15,7 @@ from repolint.repo.kind import MANIFESTS, Kind, infer_kind, is_checkpoint
 from repolint.repo.part import Part
 from repolint.repo.pipeline import Pipeline
 from repolint.repo.plans import Plans
+from repolint.sources.subfolder import Subfolder
 from repolint.vocabulary import Load, ReadError, Route, Source
 from repolint.wording import size
 
@@ -25,6 +26,7 @@ CARD = "README.md"
 class Repo:
     def __init__(self, source: Source, library: str | None = None) -> None:
         self.files = Files(source)
+        self.is_subfolder = isinstance(source, Subfolder)
         self._library = library
         self.views: dict[Callable[..., Any], Any] = {}
 
