@@ -9,6 +9,8 @@ from repolint.vocabulary import Load, Route, Severity
 
 
 def load_grid(repo: Repo, raised: list[Raised]) -> tuple[LoadSummary, ...]:
+    if repo.pipeline and repo.pipeline.export_format:
+        return ()
     errors = [item for item in raised if item.severity is Severity.ERROR and item.problem.breaks]
     names = [component.name for component in repo.pipeline.components] if repo.pipeline else []
     names += [part.name for part in repo.parts]

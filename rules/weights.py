@@ -94,7 +94,7 @@ def mixed_formats(repo: Repo) -> Iterator[Problem]:
         yield Problem(message, gap.paths[0], remedy, [consequence], gap.loads)
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["needed-file-ignored"])
 def weights_not_downloaded(repo: Repo) -> Iterator[Problem]:
     """A pipeline's download leaves out weights that work from a folder."""
     for gap in gaps(repo, Why.NOT_DOWNLOADED):
