@@ -49,6 +49,8 @@ class HubClient:
                 ) as reply:
                     if reply.is_success:
                         return consume(reply)
+                    if len(reply.headers.get("Content-Length", "unknown")) <= 4:
+                        reply.read()  # reading a short refusal out keeps the connection
                     if reply.status_code not in TRANSIENT or "X-Error-Code" in reply.headers:
                         raise self._refused(reply)
                     trouble = f"the Hub answered {reply.status_code} {reply.reason_phrase}; try again later"

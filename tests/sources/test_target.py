@@ -33,7 +33,7 @@ def empty_working_folder(tmp_path, monkeypatch):
         (f"{SITE}/org/model/tree/refs%2Fpr%2F3/my%20unet", ("org/model", "refs/pr/3", "my unet")),
         (f"{SITE}/org/model/blob/main/unet/config.json", ("org/model", "main", "unet")),
         (f"{SITE}/org/model/discussions/7/files", ("org/model", "refs/pr/7", "")),
-        (f"{HUB.url}/org/model/tree/dev", ("org/model", "dev", "")),
+        pytest.param(f"{HUB.url}/org/model/tree/dev", ("org/model", "dev", ""), id="endpoint"),
     ],
 )
 def test_spellings_of_a_hub_repo(typed, meant):
