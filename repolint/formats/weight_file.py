@@ -1,14 +1,16 @@
-"""A weights file of either format, judged from its first and last bytes."""
+"""A weights file of either format, judged without its tensors' data."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from repolint.formats import Malformed, Tensor, impostors, safetensors
 from repolint.vocabulary import Span
 
+if TYPE_CHECKING:
+    from repolint.formats.torch_pickle import Pickled
+
 HEAD_BYTES = 64 * 1024
-ZIP_TAIL_BYTES = 64 * 1024 + 22
 
 Read = Callable[[Span], bytes]
 
@@ -28,14 +30,13 @@ class WeightFile(NamedTuple):
     misaligned: Sequence[str] = ()
     damage: Damage | None = None
     cause: str = ""  # completes "the file …"
+    pickle: "Pickled | None" = None
 
 
 def spans_after(path: str, size: int, head: bytes) -> list[Span]:
-    """What else `read_weight_file` will ask for, given the file's head."""
-    if size <= len(head):
+    """What else `read_weight_file` will ask for, given a safetensors file's head."""
+    if size <= len(head) or not path.endswith(".safetensors"):
         return []
-    if not path.endswith(".safetensors"):
-        return [_tail(path, size)] if impostors.is_zip(head) else []
     end = 8 + int.from_bytes(head[:8], "little")
     return [Span(path, len(head), end - len(head))] if len(head) < end <= min(size, safetensors.MAX_HEADER + 8) else []
 
@@ -61,21 +62,28 @@ def _safetensors(path: str, size: int, head: bytes, read: Read) -> WeightFile:
         whole = head + b"".join(map(read, spans_after(path, size, head)))
         return WeightFile(*safetensors.parse(whole[8 : 8 + length], size))
     except Malformed as fault:
-        return _damaged(Damage.TRUNCATED if isinstance(fault, safetensors.Truncated) else Damage.CORRUPT, fault.cause)
+        return _refused(fault)
 
 
 def _pickle(path: str, size: int, head: bytes, read: Read) -> WeightFile:
+    from repolint.formats.torch_pickle import Pickled
+
     if impostors.is_safetensors(head, size):
         return _damaged(Damage.OTHER_FORMAT, "is a safetensors file under a pickle's name")
-    if not impostors.is_torch_pickle(head):
-        return _damaged(Damage.CORRUPT, "is not a file that torch.save wrote")
-    if impostors.is_zip(head) and b"PK\x05\x06" not in read(_tail(path, size)):
-        return _damaged(Damage.TRUNCATED, "is cut short: the directory at the end of its zip archive is missing")
-    return WeightFile()
+
+    def fetch(start: int, length: int) -> bytes:
+        end = min(start + length, size)
+        first = max(start, len(head))
+        return head[start:end] + (read(Span(path, first, end - first)) if first < end else b"")
+
+    pickle = Pickled(size, head, fetch)
+    if pickle.fault:
+        return _refused(pickle.fault)._replace(pickle=pickle)
+    return WeightFile(pickle.tensors, pickle=pickle)
 
 
-def _tail(path: str, size: int) -> Span:
-    return Span(path, max(0, size - ZIP_TAIL_BYTES), min(size, ZIP_TAIL_BYTES))
+def _refused(fault: Malformed) -> WeightFile:
+    return _damaged(Damage.TRUNCATED if isinstance(fault, safetensors.Truncated) else Damage.CORRUPT, fault.cause)
 
 
 def _damaged(damage: Damage, cause: str) -> WeightFile:

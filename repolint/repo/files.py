@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from repolint import limits
@@ -13,6 +14,10 @@ from repolint.vocabulary import Entry, ReadError, Source, Span, Withheld
 from repolint.wording import size
 
 Parsed = TypeVar("Parsed")
+
+
+class _Wanted(Exception):
+    """A reader asks for a span that has not been fetched yet."""
 
 
 class Files:
@@ -120,6 +125,32 @@ class Files:
         whole = [Span(path, 0, self.size(path)) for path in small if 0 < self.size(path) <= limits.TEXT_BYTES]
         self.source.prefetch([*whole, *heads])
         self.source.prefetch(self._rest_of_headers(heads))
+        self._read_pickles([path for path in weights if not path.endswith(".safetensors")])
+
+    def _read_pickles(self, paths: list[str]) -> None:
+        """Each read of a pickle tells what to read next, so all advance together, one batch a step."""
+        held: dict[Span, bytes] = {}
+        asked = {Span(path, 0, HEAD_BYTES) for path in paths}
+
+        def read(span: Span) -> bytes:
+            if span not in asked:
+                raise _Wanted(span)
+            if span not in held:
+                held[span] = self.read(span)
+            return held[span]
+
+        while paths:
+            wanted = []
+            for path in dict.fromkeys(paths):
+                try:
+                    self.once(path, "weights", partial(read_weight_file, path, self.size(path), read))
+                except _Wanted as pause:
+                    wanted.append(pause.args[0])
+                except ReadError:
+                    continue  # it is raised again for whoever needs the file
+            self.source.prefetch(wanted)
+            asked.update(wanted)
+            paths = [span.path for span in wanted]
 
     def _rest_of_headers(self, heads: list[Span]) -> Iterator[Span]:
         for head in heads:
