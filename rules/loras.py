@@ -1,0 +1,188 @@
+"""LoRA files for diffusion models, as load_lora_weights reads them."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from repolint.formats.module_patterns import Matcher, Undecided
+from repolint.paths import folder_of
+from repolint.repo.adapter_layers import WRAPPERS, Ranks
+from repolint.repo.lora import METADATA, Lora, guessed_files, loras
+from repolint.repo.model import Repo
+from repolint.vocabulary import Problem, Severity, Skip, rule
+from repolint.wording import count, fold_numbers, listed, shown
+
+SAVE_AGAIN = "save it again with the pipeline's save_lora_weights"
+COMPONENTS = ("unet", "transformer", "text_encoder", "text_encoder_2")
+# What stands before a denoiser's blocks, in a key that has diffusers' own module names.
+UNET_BLOCK = r"(?m)^((?:[^.\n]+\.)*?)(?:(?:down|up)_blocks\.\d+|mid_block)\.attentions\.\d+\.transformer_blocks\..*lora"
+TRANSFORMER_BLOCK = r"(?m)^((?:[^.\n]+\.)*?)(?:single_)?transformer_blocks\.\d+\..*\.lora_[AB]\."
+# Later pipelines convert bare and PEFT-prefixed keys. Those of these bases do not.
+STRICT_BASES = r"(?i)flux\.1|stable-diffusion-3|cogvideox|auraflow"
+
+
+def _fails(lora: Lora, message: str, remedy: str, names: Iterable[str] = (), certain: bool = True) -> Problem:
+    certain &= lora.is_offered
+    breaks = [f'load_lora_weights(…, weight_name="{lora.path}")'] if certain else []
+    return Problem(message, lora.path, remedy, fold_numbers(names)[:6], breaks, None if certain else Severity.WARNING)
+
+
+@rule(Severity.ERROR)
+def ignored_lora_keys(repo: Repo) -> Iterator[Problem]:
+    """A LoRA's keys have a prefix under which load_lora_weights does not apply them."""
+    for lora in loras(repo):
+        starts, component = set(re.findall(UNET_BLOCK, lora.names)), "unet."
+        if not starts:
+            starts, component = set(re.findall(TRANSFORMER_BLOCK, lora.names)), "transformer."
+        wrapper = next((name for name in WRAPPERS if name in lora.names), None)
+        if wrapper:
+            yield _fails(lora, f"the keys hold the wrapper's name {wrapper[:-1]}", f"unwrap the model and {SAVE_AGAIN}")
+        if wrapper or not starts or component in starts or not lora.for_diffusers:
+            continue
+        start = min(starts)
+        wrapped = re.fullmatch(rf"(module\.)+{component}|{component}(module\.|base_model\.model\.|{component})+", start)
+        plain = start in ("", "base_model.model.", "unet.", "transformer.", "module.")
+        strict = component == "unet." or re.search(STRICT_BASES, lora.base or "")
+        if not wrapped and not (plain and strict):
+            continue
+        # A model's own save_lora_adapter and save_attn_procs write bare keys, for that model's loader.
+        own = not start and ("r" in (lora.settings or {}) or ".processor." in lora.names)
+        problem = _fails(
+            lora,
+            f"load_lora_weights does not apply keys that start with {shown(start) if start else 'no component'}",
+            f'make them start with "{component}", or say in the card which loader the file is for',
+            list(lora.tensors)[:1],
+            certain=bool(wrapped) or not lora.has_other_loader,
+        )
+        if own or (lora.has_other_loader and not wrapped):
+            problem = problem._replace(severity=Severity.INFO, breaks=())
+        yield problem
+
+
+@rule(Severity.ERROR)
+def incomplete_lora_layer(repo: Repo) -> Iterator[Problem]:
+    """A layer of a LoRA has one of its two matrices."""
+    for lora in loras(repo):
+        if absent := [name for pair in lora.pairs for name in pair if name not in lora.tensors]:
+            yield _fails(lora, f"half is missing from {count(absent, 'layer')} of the LoRA", SAVE_AGAIN, absent)
+
+
+@rule(Severity.ERROR)
+def lora_rank_mismatch(repo: Repo) -> Iterator[Problem]:
+    """The two matrices of a LoRA's layer have different ranks, or are empty."""
+    for lora in loras(repo):
+        wrong, empty = [], []
+        for down, up in lora.pairs:
+            if down in lora.tensors and up in lora.tensors:
+                first, second = lora.tensors[down].shape, lora.tensors[up].shape
+                if (0,) in (first, second):
+                    empty.append(down)
+                elif first[1:] and second[1:] and first[0] != second[1]:
+                    # A fused projection may stack one down matrix for each of its parts.
+                    fused = re.search("qkv|linear1", down) and second[1] and first[0] % second[1] == 0
+                    wrong += [] if fused else [down]
+        if empty:
+            remedy = f"gather the sharded parameters and {SAVE_AGAIN}"
+            yield _fails(lora, f"the matrices of {count(empty, 'layer')} are empty", remedy, empty)
+        elif wrong:
+            yield _fails(lora, f"the down and up matrices of {count(wrong, 'layer')} differ in rank", SAVE_AGAIN, wrong)
+
+
+@rule(Severity.ERROR, unless=["ignored-lora-keys"])
+def foreign_lora_tensor(repo: Repo) -> Iterator[Problem]:
+    """A UNet's LoRA in diffusers' format holds other tensors too, for which the loader refuses it."""
+    for lora in loras(repo):
+        if lora.for_diffusers and "unet." in re.findall(UNET_BLOCK, lora.names):
+            if odd := [name for name in lora.tensors if "lora" not in name and "dora_scale" not in name]:
+                yield _fails(
+                    lora,
+                    f'load_lora_weights refuses a file with {count(odd, "key")} without "lora" in the name',
+                    f"put other tensors in a file of their own, and alpha in the {METADATA}",
+                    odd,
+                    certain=not lora.has_other_loader,
+                )
+
+
+@rule(Severity.ERROR, unless=["ignored-lora-keys", "lora-rank-mismatch"])
+def invalid_lora_metadata(repo: Repo) -> Iterator[Problem | Skip]:
+    """The config in a LoRA's header does not parse, or gives other ranks than the tensors have."""
+    matcher = Matcher()
+    for lora in loras(repo):
+        if (settings := lora.settings) is None:
+            yield _fails(lora, f"the header's {METADATA} is not a JSON object", SAVE_AGAIN)
+            continue
+        for component in COMPONENTS:
+            if f"{component}.r" not in settings:
+                continue
+            ranks = Ranks(settings[f"{component}.r"], settings.get(f"{component}.rank_pattern"), matcher)
+            held = {
+                down.removeprefix(f"{component}.").removesuffix(".lora_A.weight"): lora.tensors[down].shape[0]
+                for down, _ in lora.pairs
+                if down.startswith(f"{component}.") and down.endswith(".lora_A.weight")
+                if down in lora.tensors and lora.tensors[down].shape
+            }
+            try:
+                wrong = [module for module, rank in held.items() if rank != ranks.of(module)]
+            except Undecided as reason:
+                yield Skip(f"the ranks of {lora.path}", str(reason))
+                break
+            if wrong:
+                due = "another" if ranks.pattern else shown(ranks.rank)
+                message = f"the {component}'s tensors have rank {held[wrong[0]]}, and the header's config gives {due}"
+                yield _fails(lora, message, SAVE_AGAIN, wrong)
+
+
+@rule(Severity.WARNING)
+def lost_lora_alpha(repo: Repo) -> Iterator[Problem]:
+    """A LoRA records no alpha where loaders look for it, so they take it to equal the rank."""
+    unrecorded = []
+    for lora in loras(repo):
+        if not lora.pairs or lora.settings != {} or ".alpha" in lora.names:
+            continue
+        alpha, rank = (_number(lora.metadata.get(f"ss_network_{name}")) for name in ("alpha", "dim"))
+        if alpha and rank and alpha != rank:
+            yield Problem(
+                f"the LoRA was trained with alpha {alpha:g} at rank {rank:g}, and holds no alpha for loaders",
+                at=lora.path,
+                help=f"unless the scale of {alpha / rank:g} is already in the weights, restore the alpha tensors",
+            )
+        elif not alpha and lora.is_offered:
+            unrecorded.append(lora.path)
+    if unrecorded:
+        yield Problem(
+            "the LoRA records no alpha, so loaders take it to equal the rank",
+            at=unrecorded[0],
+            help="if training used another, pass the LoraConfig to save_lora_weights as *_lora_adapter_metadata",
+            severity=Severity.INFO,
+        )
+
+
+@rule(Severity.WARNING)
+def ambiguous_lora_file(repo: Repo) -> Iterator[Problem]:
+    """Without weight_name, load_lora_weights picks a file that may not be the one meant."""
+    offered = [lora.path for lora in loras(repo) if lora.is_offered and lora.path.endswith(".safetensors")]
+    if not offered or "weight_name" in repo.card.text:
+        return
+    remedy = "show weight_name= in the card, or give one file alone the name pytorch_lora_weights.safetensors"
+    from_hub = guessed_files(list(repo.files))
+    from_folder = guessed_files(repo.files.names_in(""))
+    if not from_hub:
+        message = 'load_lora_weights passes over a file with "checkpoint", "optimizer" or "scheduler" in its name'
+        yield Problem(message, offered[0], remedy)
+    elif (file := repo.files.weights(from_hub[0])) and file.tensors and not _is_lora(file.tensors):
+        yield Problem("from the Hub, load_lora_weights picks this file, which is no LoRA", from_hub[0], remedy)
+    elif len(from_folder) == 1 and folder_of(from_hub[0]) and from_hub[0].endswith(f"/{from_folder[0]}"):
+        yield Problem(f"from the Hub, load_lora_weights picks this file over {from_folder[0]}", from_hub[0], remedy)
+    elif from_hub[1:]:
+        message = f"load_lora_weights picks whichever is listed first of {listed(from_hub)}"
+        yield Problem(message, from_hub[0], remedy, severity=Severity.INFO)
+
+
+def _is_lora(names: Iterable[str]) -> bool:
+    return any("lora" in name or ".lokr_" in name or ".hada_" in name for name in names)
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        return float(text or "")
+    except ValueError:
+        return None
