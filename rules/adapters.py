@@ -205,7 +205,7 @@ def adapter_rank_mismatch(repo: Repo) -> Iterator[Problem | Skip]:
             held, wanted = next(iter(wrong.values()))
             field = "init_r" if adapter.type == "ADALORA" else "r"
             field = "rank_pattern" if config.mapping("rank_pattern") and wanted != config.get(field) else field
-            message = f"{count(wrong, 'tensor')} of the adapter do not fit {field}: rank {held} where {wanted} is due"
+            message = f"the adapter has {count(wrong, 'tensor')} of rank {held} where its layers get rank {wanted}"
             yield _fails(adapter, message, config.at(field), RESTORE, wrong)
 
 
@@ -231,10 +231,10 @@ def adapter_option_mismatch(repo: Repo) -> Iterator[Problem]:
                     )
                     remedy = f"set {field} to {shown(held)}, or {RESTORE}"
                     yield _fails(adapter, message, adapter.config.at(field), remedy)
-        elif adapter.type == "VERA" and adapter.layers and adapter.fields.get("save_projection", True):
-            if "base_model.vera_A" not in adapter.names:
-                message = "save_projection is on, and the weights hold no vera_A"
-                yield _fails(adapter, message, adapter.config.at("save_projection"), RESTORE)
+        projects = adapter.type == "VERA" and adapter.fields.get("save_projection", True)
+        if projects and adapter.layers and "base_model.vera_A" not in adapter.names:
+            message = "save_projection is on, and the weights hold no vera_A"
+            yield _fails(adapter, message, adapter.config.at("save_projection"), RESTORE)
 
 
 @rule(Severity.ERROR, unless=[*BAD_CONFIG, *BAD_TENSORS])

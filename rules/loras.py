@@ -14,8 +14,10 @@ from repolint.wording import count, fold_numbers, listed, shown
 SAVE_AGAIN = "save it again with the pipeline's save_lora_weights"
 COMPONENTS = ("unet", "transformer", "text_encoder", "text_encoder_2")
 # What stands before a denoiser's blocks, in a key that has diffusers' own module names.
-UNET_BLOCK = r"(?m)^((?:[^.\n]+\.)*?)(?:(?:down|up)_blocks\.\d+|mid_block)\.attentions\.\d+\.transformer_blocks\..*lora"
-TRANSFORMER_BLOCK = r"(?m)^((?:[^.\n]+\.)*?)(?:single_)?transformer_blocks\.\d+\..*\.lora_[AB]\."
+UNET_BLOCK = (
+    r"(?m)^((?:[^.\n]+\.){0,8}?)(?:(?:down|up)_blocks\.\d+|mid_block)\.attentions\.\d+\.transformer_blocks\..*lora"
+)
+TRANSFORMER_BLOCK = r"(?m)^((?:[^.\n]+\.){0,8}?)(?:single_)?transformer_blocks\.\d+\..*\.lora_[AB]\."
 # Later pipelines convert bare and PEFT-prefixed keys. Those of these bases do not.
 STRICT_BASES = r"(?i)flux\.1|stable-diffusion-3|cogvideox|auraflow"
 
@@ -91,15 +93,15 @@ def lora_rank_mismatch(repo: Repo) -> Iterator[Problem]:
 def foreign_lora_tensor(repo: Repo) -> Iterator[Problem]:
     """A UNet's LoRA in diffusers' format holds other tensors too, for which the loader refuses it."""
     for lora in loras(repo):
-        if lora.for_diffusers and "unet." in re.findall(UNET_BLOCK, lora.names):
-            if odd := [name for name in lora.tensors if "lora" not in name and "dora_scale" not in name]:
-                yield _fails(
-                    lora,
-                    f'load_lora_weights refuses a file with {count(odd, "key")} without "lora" in the name',
-                    f"put other tensors in a file of their own, and alpha in the {METADATA}",
-                    odd,
-                    certain=not lora.has_other_loader,
-                )
+        odd = [name for name in lora.tensors if "lora" not in name and "dora_scale" not in name]
+        if odd and lora.for_diffusers and "unet." in re.findall(UNET_BLOCK, lora.names):
+            yield _fails(
+                lora,
+                f'load_lora_weights refuses a file with {count(odd, "key")} without "lora" in the name',
+                f"put other tensors in a file of their own, and alpha in the {METADATA}",
+                odd,
+                certain=not lora.has_other_loader,
+            )
 
 
 @rule(Severity.ERROR, unless=["ignored-lora-keys", "lora-rank-mismatch"])

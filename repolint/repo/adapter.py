@@ -36,10 +36,20 @@ class Adapter:
         self.base = config.string("base_model_name_or_path")
         self.base_revision = config.string("revision")
         self.task = config.string("task_type")
+        self._lists: dict[str, frozenset[str]] = {}
 
     def option(self, name: str) -> Any:
         """A field's value, unless the config class has no such field and so drops it."""
         return self.fields.get(name) if name in self.known.get("fields", ()) else None
+
+    def listed(self, name: str) -> frozenset[str]:
+        """The names in an option that is a list."""
+        if name not in self._lists:
+            value = self.option(name)
+            self._lists[name] = frozenset(
+                item for item in (value if isinstance(value, list) else ()) if isinstance(item, str)
+            )
+        return self._lists[name]
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

@@ -19,8 +19,6 @@ def refusals(adapter: Adapter) -> Iterator[Refusal]:
     for name in ("target_modules", "exclude_modules", "modules_to_save"):
         if (value := option(name)) and not isinstance(value, str | list | dict):
             yield name, "a list of module names"
-    if isinstance(option("modules_to_save"), str) and option("modules_to_save") and adapter.type == "LORA":
-        yield "modules_to_save", "a list of module names"
     if isinstance(option("target_parameters"), str):
         yield "target_parameters", "a list of parameter names"
     if isinstance(targets, str) and option("layers_to_transform") is not None:

@@ -24,7 +24,7 @@ RANK_AXES = {
     "PACA": {"paca_indices": 0},
 }
 # A layer that has one tensor of a group needs them all.
-GROUPS = {
+GROUPS: dict[str, list[tuple[str, ...]]] = {
     "LORA": [("lora_A.weight", "lora_B.weight"), ("lora_embedding_A", "lora_embedding_B")],
     "ADALORA": [("lora_A", "lora_B", "lora_E")],
     "LOHA": [("hada_w1_a", "hada_w1_b", "hada_w2_a", "hada_w2_b")],
@@ -118,11 +118,11 @@ class Ranks:
 
 def wrong_ranks(adapter: Adapter) -> dict[str, tuple[int, int]]:
     """For each tensor of another rank than its layer gets, both ranks. Raises Undecided."""
-    if adapter.option("use_bdlora") or adapter.option("arrow_config") or adapter.option("megatron_config"):
+    if any(map(adapter.fields.get, ("use_bdlora", "arrow_config", "megatron_config", "use_merged_linear"))):
         return {}
     field = "init_r" if adapter.type == "ADALORA" else "r"
     ranks = Ranks(adapter.fields.get(field, adapter.known["rank"]), adapter.option("rank_pattern"), adapter.matcher)
-    found = {}
+    found: dict[str, tuple[int, int]] = {}
     for module, layer in adapter.layers.items():
         held = {
             tail: layer[tail].shape[axis]
@@ -145,8 +145,6 @@ def wrong_ranks(adapter: Adapter) -> dict[str, tuple[int, int]]:
 
 def absent_halves(adapter: Adapter) -> list[str]:
     groups = GROUPS.get(adapter.type, [])
-    if adapter.option("init_lora_weights") == "mica" or adapter.option("arrow_config"):
-        return []
     return [
         f"{module}.{tail}"
         for module, layer in adapter.layers.items()
@@ -160,20 +158,20 @@ def unsaved_modules(adapter: Adapter) -> Iterator[tuple[str, bool]]:
     """Modules that PEFT wraps to load whole, and that have no tensors; with whether the base surely has them."""
     if "modules_to_save" not in adapter.known["fields"] or not adapter.layers or adapter.option("ensure_weight_tying"):
         return
-    listed = adapter.option("modules_to_save")
-    names = [name for name in listed if isinstance(name, str) and is_plain(name)] if isinstance(listed, list) else []
+    names = sorted(filter(is_plain, adapter.listed("modules_to_save")))
     whole = [key for key in adapter.tensors if f".{adapter.known['prefix']}" not in key]
     raw = {key for key in whole if ".modules_to_save." in key or ".original_module." in key}
     saved, wrapped = ("\n".join(f".{key}" for key in keys) for keys in (set(whole) - raw, raw))
     is_decoder = bool(re.search(DECODER_LAYER, adapter.names))
     heads = catalog.section("peft")["heads"]
     classifies = adapter.task in ("SEQ_CLS", "TOKEN_CLS")
-    if classifies and not any(f".{head}." in saved for head in heads):
+    # A base with code of its own may call its head anything.
+    if classifies and all(key in raw or "embed" in key for key in whole):
         if is_decoder:
             yield "score", True
         elif re.search(ENCODER_LAYER, adapter.names):
             yield "classifier", True
-    for name in dict.fromkeys(names[:SAVED_MODULES]):
+    for name in names[:SAVED_MODULES]:
         if f".{name}." not in saved and not (name in (*heads, "qa_outputs") and adapter.task != "CAUSAL_LM"):
             usual = name == "embed_tokens" or (name == "lm_head" and adapter.task == "CAUSAL_LM")
             yield name, f".{name}." in wrapped or (usual and is_decoder)
@@ -189,8 +187,7 @@ def _holds_parameters(adapter: Adapter, module: str) -> bool:
     module = module.partition(".base_layer")[0]
     if module.endswith("experts"):
         return True
-    names = adapter.option("target_parameters")
-    owners = {name.rpartition(".")[0] for name in names if isinstance(name, str)} if isinstance(names, list) else set()
+    owners = {name.rpartition(".")[0] for name in adapter.listed("target_parameters")}
     return not owners.isdisjoint(["", *_endings(module)])
 
 
@@ -203,19 +200,19 @@ def _is_indirect(adapter: Adapter, module: str) -> bool:
 def _leaves_out(adapter: Adapter, module: str) -> str | None:
     """Follows PEFT's check_target_module_exists."""
     endings, match = _endings(module), adapter.matcher.match
-    targets, excluded, saved = map(adapter.option, ("target_modules", "exclude_modules", "modules_to_save"))
+    targets, excluded = adapter.option("target_modules"), adapter.option("exclude_modules")
     if isinstance(excluded, str) and excluded and match(excluded, module, whole=True):
         return "exclude_modules"
-    if isinstance(excluded, list) and any(ending in excluded for ending in endings):
+    if not adapter.listed("exclude_modules").isdisjoint(endings):
         return "exclude_modules"
     # Older releases of PEFT put layers inside such a module, whose saved weights count in any case.
-    if isinstance(saved, list) and any(isinstance(name, str) and f".{name}." in f".{module}." for name in saved):
+    if any(f".{name}." in f".{module}." for name in adapter.listed("modules_to_save")):
         return None
     if isinstance(targets, str):
         return None if targets.lower() == "all-linear" or match(targets, module, whole=True) else "target_modules"
-    if not isinstance(targets, list) or module in targets:
+    if not isinstance(targets, list) or module in adapter.listed("target_modules"):
         return None
-    if not any(ending in targets for ending in endings):
+    if adapter.listed("target_modules").isdisjoint(endings):
         return "target_modules"
     numbers, stacks = adapter.option("layers_to_transform"), adapter.option("layers_pattern")
     if not isinstance(numbers, int | list) or numbers == []:

@@ -86,10 +86,9 @@ def _restuning(tuner: Adapter) -> Iterator[Problem]:
     elif odd := [stem for stem in stems if not isinstance(stem, str) or re.search(r"[*+?\\$^|(\[]", stem)]:
         message = f"a list of stem_modules holds exact names, so {shown(odd[0])} matches nothing"
         yield _problem(message, config.at("stem_modules"), "list the names, or give the pattern as a string")
-    elif stems and (blocks := set(re.findall(r"\.bypass_blocks\.(\d+)\.", tuner.names))):
-        if len(blocks) > len(stems):
-            message = f"the tensors have {len(blocks)} bypass blocks, and stem_modules makes {len(stems)}"
-            yield _problem(message, config.at("stem_modules"), "restore the list that it was trained with")
+    elif len(blocks := set(re.findall(r"\.bypass_blocks\.(\d+)\.", tuner.names))) > len(stems) > 0:
+        message = f"the tensors have {len(blocks)} bypass blocks, and stem_modules makes {len(stems)}"
+        yield _problem(message, config.at("stem_modules"), "restore the list that it was trained with")
 
 
 def _weights(tuner: Adapter) -> Iterator[Problem]:
@@ -99,7 +98,8 @@ def _weights(tuner: Adapter) -> Iterator[Problem]:
         message = "ms-swift 4.6 refuses a tuner's .bin weights, which older releases load"
         yield Problem(message, tuner.path, "convert them to adapter_model.safetensors", severity=Severity.WARNING)
     elif (marker := MARKERS.get(tuner.type)) and f"{marker}{tuner.part.folder}." not in tuner.names:
-        if saved := re.search(rf"(?m)(?:^|\.){marker}([^.\n]+)\.", tuner.names):
+        saved = re.search(rf"(?m)(?:^|\.){marker}([^.\n]+)\.", tuner.names)
+        if saved:
             message = f"the tensors were saved for a tuner named {saved[1]}, and are ignored under another name"
             yield _problem(message, tuner.path, f"rename the folder to {saved[1]}")
 

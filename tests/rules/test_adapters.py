@@ -34,7 +34,6 @@ BROKEN = {
     "false-bias": (configured(bias=False), VALUE),
     "init": (configured(init_lora_weights="xavier"), VALUE),
     "loftq": (configured(init_lora_weights="loftq"), VALUE),
-    "saved-string": (configured(modules_to_save="lm_head"), VALUE),
     "rank-list": (configured(rank_pattern=[4]), VALUE),
     "lone-layers-pattern": (configured(layers_pattern="layers"), VALUE),
     "layers-with-regex": (configured(target_modules=".*[qv]_proj", layers_to_transform=[0, 1]), VALUE),
@@ -121,6 +120,7 @@ SAVES = {
 
 
 @pytest.mark.runtime
+@pytest.mark.filterwarnings("error:Found missing adapter")
 @pytest.mark.parametrize("name", SAVES)
 def test_what_peft_saves_is_clean_until_its_size_is_changed(name, tmp_path):
     import peft
@@ -145,7 +145,7 @@ def test_what_peft_saves_is_clean_until_its_size_is_changed(name, tmp_path):
         (tmp_path / CONFIG).write_text(json.dumps(fields | sizes))
         if rules():
             assert rules() == ["adapter-rank-mismatch"]
-            with pytest.raises(RuntimeError, match="size mismatch"):
+            with pytest.raises((RuntimeError, UserWarning), match=r"mismatch|missing adapter"):
                 peft.PeftModel.from_pretrained(auto.from_pretrained(BASE), tmp_path)
 
 
@@ -195,7 +195,9 @@ def test_other_tools_are_left_alone():
     assert found(LORA.with_file(CONFIG, {"fine_tune_type": "lora", "lora_parameters": {"rank": 4}})) == []
 
 
-@pytest.mark.parametrize("pattern", [r"(.|..|...)*(.|..)*\1\2!", "((a{999}){999}){999}", "[[:alpha:]]"])
+@pytest.mark.parametrize(
+    "pattern", [r"(.*)(.*)(.*)(.*)(.*)(.*)(.*)(.*)(?!)\1\2\3\4\5\6\7\8", "((a{999}){999}){999}", "[[:alpha:]]"]
+)
 def test_pattern_that_cannot_be_run_is_skipped(pattern, monkeypatch):
     monkeypatch.setattr(module_patterns, "MATCH_SECONDS", 0.05)
     result = report(configured(target_modules=pattern))
