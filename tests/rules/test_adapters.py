@@ -105,6 +105,7 @@ SAVES = {
     "adalora": ("ADALORA", TARGETS | {"total_step": 9}),
     "ia3": ("IA3", TARGETS | {"feedforward_modules": ["down_proj"]}),
     "ln": ("LN_TUNING", {}),
+    "unprojected-vera": ("VERA", TARGETS | {"r": 2, "save_projection": False}),
     "oft": ("OFT", TARGETS | {"oft_block_size": 4}),
     "boft": ("BOFT", TARGETS),
     "fourier": ("FOURIERFT", TARGETS | {"n_frequency": 9}),
@@ -212,3 +213,53 @@ def test_any_value_in_any_field(value):
     for field in catalog.section("peft")["types"]["LORA"]["fields"]:
         repo = configured(layers_to_transform=[0, 1]).with_json(CONFIG, {field: value})
         assert report(repo, select=["adapters"]).verdict != "incomplete", field
+
+
+EDITS = {
+    "adalora": ({"total_step": None}, VALUE),
+    "ia3": ({"feedforward_modules": ["up_proj"]}, VALUE),
+    "parameters": ({"target_parameters": "up_proj.weight"}, VALUE),
+    "prompt_tuning": ({"token_dim": 8}, "adapter-rank-mismatch"),
+    "unprojected-vera": ({"save_projection": True}, "adapter-option-mismatch"),
+    "layers": ({"task_type": "SEQ_CLS"}, "unsaved-adapter-module"),
+}
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("name", EDITS)
+def test_edit_that_peft_refuses(name, tmp_path):
+    import peft
+    import transformers
+
+    from tests.support.usage.adapter import BASE, base_at_hand
+
+    (kind, options), (edit, rule) = SAVES[name], EDITS[name]
+    with base_at_hand():
+        config = peft.PEFT_TYPE_TO_CONFIG_MAPPING[kind](task_type="CAUSAL_LM", **options)
+        peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(BASE), config).save_pretrained(tmp_path)
+        (tmp_path / CONFIG).write_text(json.dumps(json.loads((tmp_path / CONFIG).read_text()) | edit))
+        assert [item.rule for item in repolint.check(tmp_path, config=False).errors] == [rule]
+        auto = peft.AutoPeftModelForSequenceClassification if "task_type" in edit else peft.AutoPeftModelForCausalLM
+        with pytest.raises((ValueError, TypeError, KeyError, RuntimeError)):
+            auto.from_pretrained(tmp_path)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("name", ["experts", "grouped-convolution", "attention"])
+def test_layers_of_other_shapes_are_clean(name, tmp_path):
+    import peft
+    import torch
+    import transformers
+
+    if name == "experts":
+        sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
+        model, targets = (
+            transformers.MixtralModel(transformers.MixtralConfig(**sizes)),
+            ["q_proj", "w1", "w2", "w3", "gate"],
+        )
+    else:
+        layer = torch.nn.MultiheadAttention(8, 2) if name == "attention" else torch.nn.Conv2d(4, 4, 3, groups=2)
+        model, targets = torch.nn.ModuleDict({"layer": layer}), ["layer"]
+    peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=targets)).save_pretrained(tmp_path)
+    findings = repolint.check(tmp_path, config=False, select=["adapters"]).findings
+    assert [item.rule for item in findings if item.severity != "info"] == []

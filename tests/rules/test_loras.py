@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -82,3 +83,16 @@ def test_transformer_prefix_depends_on_the_base():
 def test_lora_beside_a_pipeline_is_a_warning():
     repo = fixture("sd").with_file(FILE, BROKEN["no-down"][0].bytes(FILE))
     assert only(repo, "incomplete-lora-layer").severity == "warning"
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("family", ["Flux", "SD3", "CogVideoX", "AuraFlow"])
+@pytest.mark.parametrize("start", ["", "base_model.model.", "unet."], ids=["bare", "peft", "unet"])
+def test_strict_pipelines_do_not_convert_the_prefix(family, start):
+    import torch
+    from diffusers import loaders
+
+    tensors = {f"{start}transformer_blocks.0.attn.to_q.lora_{half}.weight": torch.ones(2, 2) for half in "AB"}
+    with contextlib.suppress(KeyError):
+        keys = getattr(loaders, f"{family}LoraLoaderMixin").lora_state_dict(tensors)
+        assert not any(key.startswith("transformer.") for key in keys)
