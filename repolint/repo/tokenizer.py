@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from repolint.catalog import Role
 from repolint.formats.json_file import JsonFile
+from repolint.loading import tokenizer as loading
 from repolint.repo.model import Repo, view
 from repolint.repo.part import Part
 from repolint.vocabulary import Location
@@ -30,6 +31,55 @@ class Tokenizer:
     @property
     def config(self) -> JsonFile | None:
         return self.part.config
+
+    @property
+    def full(self) -> JsonFile | None:
+        return self.part.json("tokenizer.json")
+
+    @cached_property
+    def declared(self) -> tuple[Any, JsonFile] | None:
+        """The `tokenizer_class` that AutoTokenizer goes by, and its file."""
+        files = (self.config, self.part.json("config.json")) if self.is_auto else ()
+        return next(((name, file) for file in files if file and (name := file.get("tokenizer_class"))), None)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.part.class_name in (None, "AutoTokenizer")
+
+    @property
+    def model_type(self) -> str | None:
+        return config.string("model_type") if (config := self.part.json("config.json")) else None
+
+    @cached_property
+    def class_name(self) -> str | None:
+        """The class that loads it. None for the repo's own code, and wherever we cannot tell."""
+        model = self.part.json("config.json")
+        if any(self.part.has(name) and not self.part.json(name) for name in ("tokenizer_config.json", "config.json")):
+            return None
+        if self.config and self.config.get("fast_tokenizer_files"):
+            return None
+        if not self.is_auto:
+            return loading.canonical(self.part.class_name or "")
+        for file in filter(None, (self.config, model)):
+            if file.sequence("auto_map") or file.get("auto_map", "AutoTokenizer"):
+                return None
+        name = self.declared[0] if self.declared else None
+        if name is not None and not isinstance(name, str):
+            return None
+        model_type = self.model_type
+        if model and model_type == "encoder-decoder" and not name:
+            model_type = model.string("encoder", "model_type")
+        return loading.choose_class(name, model_type, lambda: self.full is not None and '"ByteLevel"' in self.full.text)
+
+    @cached_property
+    def traits(self) -> dict[str, Any]:
+        """The catalog's row for its class; empty for a class that it lacks."""
+        return loading.traits(self.class_name)
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The names of the files that its vocabulary comes from, present or not."""
+        return loading.vocabulary_files(self.class_name, self.part.has)
 
     @cached_property
     def vocabulary(self) -> dict[str, Any] | None:
@@ -78,12 +128,40 @@ class Tokenizer:
 
     def special(self, name: str) -> Token | None:
         """A special token such as "eos_token", if a file names it. The class's own default is not looked up."""
-        legacy = None if self._has_decoder else self.part.json("special_tokens_map.json")
-        for file in (legacy, self.config):
+        for file in (self.legacy_map, self.config):
             if file and name in file.mapping():
                 text = file.string(name) or file.string(name, "content")
                 return Token(text, file, (name,)) if text else None
         return None
+
+    @cached_property
+    def named(self) -> dict[str, Token]:
+        """Every special token that has a name, such as "pad_token" or "image_token"."""
+        found: dict[str, Token] = {}
+        for file in filter(None, (self.config, self.legacy_map)):
+            found |= {
+                name: token for name in file.mapping() if name.endswith("_token") and (token := self.special(name))
+            }
+            for group in ("extra_special_tokens", "model_specific_special_tokens"):
+                for name in file.mapping(group):
+                    if text := file.string(group, name) or file.string(group, name, "content"):
+                        found[name] = Token(text, file, (group, name))
+        return found
+
+    @cached_property
+    def extra(self) -> list[Token]:
+        """The special tokens that have no name."""
+        found: list[Token] = []
+        for file in filter(None, (self.config, self.legacy_map)):
+            group = "extra_special_tokens" if file.get("extra_special_tokens") else "additional_special_tokens"
+            for position in range(len(file.sequence(group))):
+                if text := file.string(group, position) or file.string(group, position, "content"):
+                    found.append(Token(text, file, (group, position)))
+        return found
+
+    @property
+    def legacy_map(self) -> JsonFile | None:
+        return None if self._has_decoder else self.part.json("special_tokens_map.json")
 
     @property
     def _has_decoder(self) -> bool:

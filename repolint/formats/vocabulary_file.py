@@ -1,0 +1,77 @@
+"""Vocabularies that are not JSON: SentencePiece models, tiktoken ranks, merges.txt and word lists."""
+
+import re
+
+from repolint.formats import Malformed
+from repolint.formats.impostors import is_server_reply, is_web_page, lfs_pointer
+
+RESTORE = "upload the whole file again"
+RANK_LINE = rb"[A-Za-z0-9+/=]+ ([0-9]{1,10})\r?"
+FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+def refuse_stand_in(name: str, data: bytes) -> None:
+    if not data.strip():
+        raise Malformed("is empty", RESTORE)
+    if lfs_pointer(data, len(data)):
+        raise Malformed("is a Git LFS pointer", "run `git lfs pull`, and upload the real file")
+    # A word list may well start with a token such as "<html>" or "404".
+    is_page = is_web_page(data[:200]) and b"</html>" in data[-200:].lower()
+    if is_page or (is_server_reply(data[:200]) and (is_binary(name) or data.count(b"\n") < 2)):
+        raise Malformed("is a web page or a server's error message", "download the raw file, and upload that")
+
+
+def is_binary(name: str) -> bool:
+    return name.endswith((".model", ".spm"))
+
+
+def read_text(name: str, data: bytes) -> str:
+    refuse_stand_in(name, data)
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise Malformed("is not UTF-8 text", "save it as UTF-8, or upload the whole file again") from None
+
+
+def read_pieces(name: str, data: bytes) -> list[bytes] | None:
+    """The pieces of a SentencePiece model. None for tiktoken's ranks, which go by the same file names."""
+    refuse_stand_in(name, data)
+    if re.match(RANK_LINE + rb"\n", data):
+        ranks = [re.fullmatch(RANK_LINE, line) for line in data.rstrip().rsplit(b"\n", 2)[-2:]]
+        numbers = [rank[1] for rank in ranks if rank]
+        if len(numbers) < len(ranks) or len(numbers[-1]) < len(numbers[0]):
+            raise Malformed("is cut short in the middle of a line", RESTORE)
+        return None
+    pieces: list[bytes] = []
+    offset, has_settings = 0, False
+    try:
+        while offset < len(data):
+            tag, offset = _varint(data, offset)
+            if tag < 8 or tag & 7 not in (0, 2, *FIXED_WIDTHS) or (not pieces and tag != 0x0A):
+                raise Malformed("is neither a SentencePiece model nor tiktoken's ranks", RESTORE)
+            if tag & 7 in FIXED_WIDTHS:
+                offset += FIXED_WIDTHS[tag & 7]
+                continue
+            length, offset = _varint(data, offset)
+            if tag == 0x0A:
+                size, start = _varint(data, offset + 1)
+                pieces.append(data[start : start + min(size, length)])
+            else:
+                has_settings = True
+            offset += length if tag & 7 else 0
+    except IndexError:
+        raise Malformed("is cut short", RESTORE) from None
+    if offset > len(data) or not has_settings:
+        raise Malformed("is cut short", RESTORE)
+    return pieces
+
+
+def _varint(data: bytes, offset: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = data[offset]
+        offset += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, offset
+    raise Malformed("is not a SentencePiece model", RESTORE)

@@ -1,0 +1,43 @@
+"""What a model takes in, by its card and its config."""
+
+from repolint import catalog
+from repolint.repo.model import Repo
+from repolint.repo.part import Part
+
+TEXT_ONLY = (
+    *("text-generation", "text2text-generation", "text-classification", "token-classification", "question-answering"),
+    *("fill-mask", "summarization", "translation", "zero-shot-classification", "sentence-similarity", "text-ranking"),
+    *("table-question-answering", "text-to-speech"),
+)
+IMAGE_AND_TEXT = (
+    *("image-text-to-text", "image-to-text", "visual-question-answering", "document-question-answering"),
+    *("zero-shot-image-classification", "zero-shot-object-detection", "video-text-to-text"),
+)
+AUDIO_AND_TEXT = ("automatic-speech-recognition", "audio-text-to-text")
+NEED_TEXT = (*TEXT_ONLY, *IMAGE_AND_TEXT, *AUDIO_AND_TEXT)
+NEED_IMAGES = (
+    *IMAGE_AND_TEXT,
+    *("image-classification", "image-segmentation", "object-detection", "depth-estimation", "image-to-image"),
+    *("image-feature-extraction", "mask-generation", "keypoint-detection", "video-classification"),
+)
+NEED_AUDIO = (*AUDIO_AND_TEXT, "audio-classification")
+
+
+def task(repo: Repo) -> str | None:
+    return repo.card.string("pipeline_tag")
+
+
+def architecture(model: Part | None) -> str:
+    return (model.config.string("architectures", 0) if model and model.config else None) or ""
+
+
+def is_stock(model: Part) -> bool:
+    """Whether transformers has the model's class. Others, such as draft models, may borrow their inputs."""
+    name = architecture(model)
+    return not name or catalog.role("transformers", name) is not None
+
+
+def saved_by_known_release(part: Part) -> bool:
+    """Tokenizers and processors record no release, so the model beside them speaks for them."""
+    config = part.json("config.json")
+    return config is not None and catalog.covers("transformers", config.get("transformers_version"))

@@ -1,0 +1,323 @@
+"""Image, video and audio processors, against the model that they feed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from repolint import catalog
+from repolint.loading.tokenizer import of_type, traits
+from repolint.repo import task
+from repolint.repo.class_names import defining_file
+from repolint.repo.model import Repo
+from repolint.repo.model_config import ModelConfig
+from repolint.repo.processor import AUDIO, IMAGE, VIDEO, Processor, Settings, processors
+from repolint.repo.token_ids import token_ids
+from repolint.vocabulary import Location, Problem, Severity, rule
+from repolint.wording import did_you_mean, shown
+
+OWN_PROCESSOR = "save the processor that the model was trained with into this folder"
+NOUNS = {IMAGE: "image processor", VIDEO: "video processor", AUDIO: "feature extractor"}
+UNREADABLE = ["unknown-processor-class", "invalid-processor-value"]
+SIZE_KEYS = ("height width", "shortest_edge", "longest_edge shortest_edge", "longest_edge", "max_height max_width")
+# Classes that resize and crop and do nothing more to the size, and whether a bare number means a square.
+PLAIN = dict.fromkeys(("ViT", "DeiT", "Beit", "Blip", "Gemma3"), True)
+PLAIN |= dict.fromkeys(("CLIP", "Siglip", "ChineseCLIP", "Llava", "LlavaNext", "Bit", "VideoMAE"), False)
+# Encoders that take one size of image, and the models that hand them the processor's output as it is.
+FIXED_SIZE = ("vit", "deit", "ijepa", "vit_mae", "vit_msn", "videomae", "clip_vision_model", "siglip_vision_model")
+FIXED_SIZE_HOSTS = (*FIXED_SIZE, "clip", "siglip", "llava", "llava_next", "vipllava", "paligemma", "gemma3")
+WRAPPERS = ("vision-encoder-decoder", "vision-text-dual-encoder")
+PATCHING_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen2_5_omni", "qwen3_vl", "qwen3_5", "qwen3_omni", "glm4v")
+PATCH_FIELDS = {
+    "patch_size": "patch_size",
+    "merge_size": "spatial_merge_size",
+    "temporal_patch_size": "temporal_patch_size",
+}
+# A processor's field that counts the placeholders of one image, and the model's.
+COUNT_FIELDS = {
+    "Gemma3Processor": ("image_seq_length", "mm_tokens_per_image"),
+    "Blip2Processor": ("num_query_tokens", "num_query_tokens"),
+    "PixtralProcessor": ("spatial_merge_size", "spatial_merge_size"),
+}
+IMAGE_TOKENS = {
+    **dict.fromkeys(("Llava", "LlavaNext", "LlavaOnevision", "PaliGemma", "Idefics3", "SmolVLM"), "<image>"),
+    **dict.fromkeys(("Qwen2VL", "Qwen2_5_VL", "Qwen3VL"), "<|image_pad|>"),
+    "Gemma3": "<image_soft_token>",
+    "Pixtral": "[IMG]",
+    "Glm4v": "<|image|>",
+}
+AUDIO_FIELDS = {
+    "WhisperFeatureExtractor": {"feature_size": "num_mel_bins"},
+    "ParakeetFeatureExtractor": {"feature_size": "num_mel_bins"},
+    "ASTFeatureExtractor": {"num_mel_bins": "num_mel_bins", "max_length": "max_length"},
+    "Speech2TextFeatureExtractor": {"num_mel_bins": "input_feat_per_channel"},
+    "EncodecFeatureExtractor": {"sampling_rate": "sampling_rate", "feature_size": "audio_channels"},
+    "DacFeatureExtractor": {"sampling_rate": "sampling_rate"},
+}
+SPEECH_RATE = 16000
+
+
+def _about(repo: Repo, item: Processor, message: str, at: Location | str, help: str, certain: bool = True) -> Problem:
+    if not certain:
+        return Problem(message, at, help, severity=Severity.WARNING, component=item.part.name)
+    return Problem(message, at, help, breaks=repo.loads, component=item.part.name)
+
+
+def _is_called(repo: Repo, item: Processor) -> bool:
+    """A pipeline may carry a processor that it never calls, or resize images by itself."""
+    return not repo.pipeline or (item.model is not None and item.model.name == "safety_checker")
+
+
+def _short(name: str | None, suffix: str) -> str:
+    return (name or "").removesuffix(suffix)
+
+
+@rule(Severity.ERROR, unless=["missing-config", "wrong-component-type"])
+def missing_processor(repo: Repo) -> Iterator[Problem]:
+    """A model that takes images or sound lacks the settings that prepare them."""
+    for item in processors(repo):
+        part, tag = item.part, task.task(repo)
+        if item.settings or part.has("preprocessor_config.json") or item.model_type == "timm_wrapper":
+            continue
+        at, parts = part.path("preprocessor_config.json"), traits(item.class_name).get("parts")
+        if repo.pipeline:
+            if (parts is None and item.class_name) or {IMAGE, VIDEO, AUDIO} & set(parts):
+                yield _about(repo, item, f"{part.name} has no preprocessor_config.json", at, OWN_PROCESSOR)
+            continue
+        if item.model is None or item.config is None:
+            continue
+        kinds = [kind for kind in (IMAGE, AUDIO) if kind in of_type(item.model_type) or kind in (parts or ())]
+        kinds += [IMAGE] * (item.model_type in WRAPPERS)
+        is_text_half = item.model_type.endswith(("_text", "_text_model")) or "TextModel" in task.architecture(
+            item.model
+        )
+        if not kinds or is_text_half:
+            continue
+        message = f"the repo has no settings for the model's {NOUNS[kinds[0]]}"
+        asked = tag in (task.NEED_IMAGES if kinds[0] == IMAGE else task.NEED_AUDIO)
+        if asked or (parts and {IMAGE, AUDIO} & set(parts) and (item.own or item.declared)):
+            # Mistral's own library prepares images from tekken.json, and text needs no processor.
+            certain = task.is_stock(item.model) and not part.has("tekken.json") and tag not in task.TEXT_ONLY
+            yield _about(repo, item, message, at, OWN_PROCESSOR, certain)
+        else:
+            yield Problem(message, at, OWN_PROCESSOR, severity=Severity.INFO)
+
+
+@rule(Severity.ERROR)
+def unknown_processor_class(repo: Repo) -> Iterator[Problem]:
+    """A processor's config names a class that transformers does not have."""
+    for item in processors(repo) if not repo.pipeline else ():
+        named = [
+            (settings.fields[key], settings.class_name, settings.at(key), kind != VIDEO)
+            for kind, settings in item.settings.items()
+            if (key := settings.type_key) and (kind != VIDEO or key == f"{VIDEO}_type")
+        ]
+        if item.settings and item.declared:
+            name, file = item.declared
+            # AutoProcessor then returns the first single part that loads, which is all that some models need.
+            named.append((name, name, file.at("processor_class"), "processor" in of_type(item.model_type)))
+        for spelt, name, at, matters in named:
+            roles = catalog.section("transformers")["roles"]
+            if isinstance(spelt, str) and (name in roles or f"{name}Pil" in roles):
+                continue
+            message = f"transformers {catalog.version('transformers')} has no class {shown(spelt)}"
+            message += did_you_mean(name, (known for known in roles if known.endswith(("Processor", "Extractor"))))
+            certain = matters and task.saved_by_known_release(item.part) and not defining_file(repo.files, name)
+            yield _about(repo, item, message, at, "name the class that this kind of model uses", certain)
+
+
+@rule(Severity.ERROR, unless=["unknown-processor-class"])
+def invalid_processor_value(repo: Repo) -> Iterator[Problem]:
+    """An image processor's size, mean, deviation or scale cannot be applied to an image."""
+    for item in processors(repo):
+        if (image := item.settings.get(IMAGE)) and "defaults" in traits(image.class_name):
+            for name, wanted, certain in _bad_values(item, image):
+                message = f"{name} is {shown(image.fields.get(name))} where {wanted} belongs"
+                yield _about(repo, item, message, image.at(name), OWN_PROCESSOR, certain and _is_called(repo, item))
+                break
+
+
+def _bad_values(item: Processor, image: Settings) -> Iterator[tuple[str, str, bool]]:
+    is_plain = _short(image.class_name, "ImageProcessor") in PLAIN
+    for name, switch in (("size", "do_resize"), ("crop_size", "do_center_crop")):
+        if image.get(switch) and not _is_size(image.get(name), is_plain):
+            yield name, 'a size such as {"height": 224, "width": 224}', True
+    tower = item.tower("vision_config", "encoder")
+    channels = (tower.integer("num_channels") if tower else None) or 3
+    # Some models join further channels to the picture after it is normalised.
+    lengths = {channels} if task.architecture(item.model).endswith("ForImageClassification") else {3, channels}
+    for name in ("image_mean", "image_std") if image.get("do_normalize") else ():
+        value = image.fields.get(name, 1)
+        numbers = value if isinstance(value, list) else [value]
+        if not all(isinstance(number, int | float) for number in numbers):
+            yield name, "a number for each channel", is_plain
+        elif isinstance(value, list) and len(value) not in lengths:
+            # The torchvision backend spreads a single number over all channels.
+            yield name, f"a list of {channels}, one for each channel,", len(value) != 1 and tower is not None
+        elif name == "image_std" and 0 in numbers:
+            yield name, "a divisor other than zero", True
+    if image.fields.get("do_rescale", is_plain):
+        factor = image.fields.get("rescale_factor", 1)
+        if not isinstance(factor, int | float | None) or factor == 0:
+            yield "rescale_factor", "a number such as 1/255", True
+        elif factor and factor > 1:
+            yield "rescale_factor", "a number such as 1/255", False
+    if image.get("do_resize") and not 0 <= (image.integer("resample") or 0) <= 5:
+        yield "resample", "one of Pillow's filters, 0 to 5,", True
+
+
+def _is_size(size: Any, strict: bool) -> bool:
+    if isinstance(size, dict):
+        given = {key: side for key, side in size.items() if side is not None}
+        sides = list(given.values())
+        if strict and " ".join(sorted(given)) not in SIZE_KEYS:
+            return False
+    else:
+        sides = size if isinstance(size, list) else [size]
+    return not strict or (bool(sides) and all(isinstance(side, int | float) and side > 0 for side in sides))
+
+
+def _output(image: Settings) -> tuple[str, int, int | None] | None:
+    """The field that sets the size of the output, its height, and its width unless that follows the picture's."""
+    square = PLAIN.get(_short(image.class_name, "ImageProcessor"))
+    name = "crop_size" if image.get("do_center_crop") else "size" if image.get("do_resize") else None
+    if name is None or square is None:
+        return None
+    size = image.get(name)
+    if isinstance(size, dict):
+        size = [size.get("height") or size.get("shortest_edge"), size.get("width")]
+    elif not isinstance(size, list):
+        size = [size, size if square or name == "crop_size" else None]
+    if len(size) == 2 and type(size[0]) is int and (size[1] is None or type(size[1]) is int):
+        return name, size[0], size[1]
+    return None
+
+
+@rule(Severity.ERROR, unless=UNREADABLE)
+def image_size_mismatch(repo: Repo) -> Iterator[Problem]:
+    """The image processor makes images of a size that the model refuses."""
+    for item in processors(repo):
+        image, tower = item.settings.get(IMAGE), item.tower("vision_config", "encoder")
+        if not image or not tower or item.model_type not in (*FIXED_SIZE_HOSTS, *WRAPPERS):
+            continue
+        kind, side, output = _tower_type(tower), tower.integer("image_size"), _output(image)
+        if kind not in FIXED_SIZE or not side or not output:
+            continue
+        name, height, width = output
+        # SigLIP does not check the size, so only the number of patches has to agree.
+        step = (tower.integer("patch_size") or 1) if kind == "siglip_vision_model" else 1
+        remedy = f'set {name} to {{"height": {side}, "width": {side}}}'
+        if {height // step, (width or height) // step} != {side // step}:
+            made = f"{height}x{width} images" if width else f"images with a shorter side of {height}"
+            message = f"the processor makes {made}, but the model takes {side}x{side}"
+            yield _about(repo, item, message, image.at(name), remedy, _is_called(repo, item))
+        elif width is None and not image.get("do_pad"):
+            message = f"the processor keeps each picture's shape, but the model takes only {side}x{side}"
+            yield _about(repo, item, message, image.at(name), remedy, False)
+
+
+def _tower_type(tower: ModelConfig) -> str | None:
+    by_class = {"CLIPVisionConfig": "clip_vision_model", "SiglipVisionConfig": "siglip_vision_model"}
+    return by_class.get(tower.class_name or "", tower.model_type)
+
+
+@rule(Severity.ERROR, unless=[*UNREADABLE, "image-size-mismatch", "missing-processor"])
+def patch_mismatch(repo: Repo) -> Iterator[Problem]:
+    """The processor cuts an image into other patches, or counts other placeholders, than the model does."""
+    for item in processors(repo):
+        if item.settings and item.config and (tower := item.tower("vision_config")):
+            for name, made, wanted, at in _patch_values(item, item.config, tower):
+                if wanted is not None and made != wanted:
+                    message = f"{name} is {shown(made)} for the processor, but {wanted} for the model"
+                    yield _about(repo, item, message, at, OWN_PROCESSOR)
+                    break
+
+
+def _patch_values(
+    item: Processor, config: ModelConfig, tower: ModelConfig
+) -> Iterator[tuple[str, Any, int | None, Location]]:
+    for kind, settings in item.settings.items() if item.model_type.startswith(PATCHING_TYPES) else ():
+        for name, theirs in PATCH_FIELDS.items() if kind != AUDIO else ():
+            if (value := settings.integer(name)) is not None:
+                yield name, value, tower.integer(theirs), settings.at(name)
+    own = item.own.mapping() if item.own else {}
+
+    def at(name: str) -> Location:
+        return item.own.at(name) if item.own else Location(item.part.path("processor_config.json"))
+
+    name, theirs = COUNT_FIELDS.get(item.class_name or "", ("", ""))
+    if type(own.get(name)) is int:
+        yield name, own[name], config.integer(theirs), at(name)
+    side, patch = tower.integer("image_size"), tower.integer("patch_size")
+    if item.class_name in ("PixtralProcessor", "LlavaNextProcessor") and type(own.get("patch_size")) is int:
+        yield "patch_size", own["patch_size"], patch, at("patch_size")
+    if not side or not patch or (encoder := _tower_type(tower)) not in FIXED_SIZE:
+        return
+    if item.class_name == "PaliGemmaProcessor" and (image := item.settings.get(IMAGE)):
+        if length := image.integer("image_seq_length"):
+            yield "image_seq_length", length, (side // patch) ** 2, image.at("image_seq_length")
+    elif item.class_name == "LlavaProcessor" and item.model_type == "llava":
+        given, more = own.get("patch_size"), own.get("num_additional_image_tokens", 0)
+        if not isinstance(given, int) or given <= 0 or side // given != side // patch:
+            yield "patch_size", given, patch, at("patch_size")
+        elif isinstance(more, int):
+            strategy = "vision_feature_select_strategy"
+            made = (side // patch) ** 2 + more - (own.get(strategy) == "default")
+            wanted = (side // patch) ** 2 + (encoder == "clip_vision_model") - (config.get(strategy) == "default")
+            blamed = strategy if own.get(strategy) != config.get(strategy) else "num_additional_image_tokens"
+            yield f"by {blamed}, the number of tokens for an image", made, wanted, at(blamed)
+
+
+@rule(Severity.ERROR, unless=["invalid-tokenizer-json", "token-beyond-embedding", "conflicting-token-id"])
+def image_token_mismatch(repo: Repo) -> Iterator[Problem]:
+    """The model looks for another placeholder id than the processor writes."""
+    for item in processors(repo):
+        family, config = _short(item.class_name, "Processor"), item.config
+        if family not in IMAGE_TOKENS or IMAGE not in item.settings or not config or not config.class_name:
+            continue
+        ids = next((ids for ids in token_ids(repo) if ids.tokenizer.model is item.model), None)
+        if ids is None:
+            continue
+        defaults = {"image": IMAGE_TOKENS[family]} | ({"video": "<|video_pad|>"} if family.startswith("Qwen") else {})
+        for kind, text in defaults.items():
+            if item.own and family.startswith(("Llava", "Pixtral")):
+                text = item.own.string("image_token") or text
+            if family != "Pixtral" and (named := ids.tokenizer.named.get(f"{kind}_token")):
+                text = named.text
+            field = f"{kind}_token_id"
+            stated, real = config.integer(field), ids.get(text)
+            if stated is None or stated == real:
+                continue
+            if real is not None and (ids.exact or text in ids.tokenizer.added):
+                message = f"{config.key(field)} is {stated}, but the processor writes {shown(text)}, whose id is {real}"
+                yield _about(repo, item, message, config.at(field), f"set it to {real}", kind == "image")
+            elif real is None and kind == "image" and family.startswith(("Llava", "Qwen")):
+                message = f"the processor writes {shown(text)} for an image, but the tokenizer has no such token"
+                yield _about(repo, item, message, ids.tokenizer.part.config_path, OWN_PROCESSOR)
+
+
+@rule(Severity.ERROR, unless=["unknown-processor-class"])
+def audio_feature_mismatch(repo: Repo) -> Iterator[Problem]:
+    """The feature extractor makes other features, or expects another sampling rate, than the model."""
+    for item in processors(repo):
+        audio, tower = item.settings.get(AUDIO), item.tower("audio_config", "encoder_config", "audio_encoder")
+        if audio and tower and (problem := next(_audio_faults(repo, item, audio, tower), None)):
+            yield problem
+
+
+def _audio_faults(repo: Repo, item: Processor, audio: Settings, tower: ModelConfig) -> Iterator[Problem]:
+    for name, theirs in AUDIO_FIELDS.get(audio.class_name, {}).items():
+        made, wanted = audio.get(name), tower.integer(theirs)
+        if made is not None and wanted is not None and made != wanted:
+            message = f"{name} is {shown(made)}, but the model's {theirs} is {wanted}"
+            # A model that only makes sound does not call it.
+            is_called = tower is item.config or tower.keys[-1] != "audio_encoder"
+            yield _about(repo, item, message, audio.at(name), f"set it to {wanted}", is_called)
+    rate, seconds, hop = (audio.integer(name) for name in ("sampling_rate", "chunk_length", "hop_length"))
+    positions = tower.integer("max_source_positions")
+    if item.model_type == "whisper" and rate and seconds and hop and positions:
+        if (frames := rate * seconds // hop) != 2 * positions:
+            message = f"{seconds} s at {rate} Hz and a hop of {hop} make {frames} frames, not {2 * positions}"
+            blamed = "sampling_rate" if rate != SPEECH_RATE else "chunk_length"
+            yield _about(repo, item, message, audio.at(blamed), OWN_PROCESSOR)
+    if item.model_type in ("whisper", "wav2vec2", "hubert", "wavlm") and rate and rate != SPEECH_RATE:
+        message = f"sampling_rate is {rate}, but such models are trained at {SPEECH_RATE}"
+        yield _about(repo, item, message, audio.at("sampling_rate"), "set it to the rate that training used", False)

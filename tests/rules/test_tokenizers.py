@@ -1,0 +1,157 @@
+import io
+import json
+
+import pytest
+
+from repolint import catalog
+from repolint.formats import Malformed
+from repolint.formats.vocabulary_file import read_pieces
+from repolint.repo.model import Repo
+from repolint.repo.token_ids import token_ids
+from repolint.repo.tokenizer import tokenizers
+from repolint.sources.folder import Folder
+from tests.support import real
+from tests.support.checking import errors, found, only, report
+from tests.support.fixtures import ABSENT, NULL, fixture
+
+FULL, CONFIG = "tokenizer.json", "tokenizer_config.json"
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 500000\n"
+EDITS = [
+    *((FULL, key, ABSENT) for key in ("version", "added_tokens", "added_tokens/0/special", "decoder", "model/type")),
+    *((FULL, key, {"type": "Wren"}) for key in ("normalizer", "pre_tokenizer", "post_processor", "decoder")),
+    (FULL, "version", "2.0"),
+    (FULL, "comment", "mine"),
+    (FULL, "model/vocab/a", "3"),
+    (FULL, "truncation", {"max_length": 4}),
+    (FULL, "added_tokens/2/id", 900),
+    (CONFIG, "padding_side", NULL),
+    (CONFIG, "model_max_length", "48"),
+    (CONFIG, "model_max_length", 48.0),
+    (CONFIG, "model_input_names", NULL),
+    (CONFIG, "added_tokens_decoder", NULL),
+    (CONFIG, "extra_special_tokens", [{"content": "!"}]),
+    (CONFIG, "extra_special_tokens", {"bang_token": "!"}),
+    (CONFIG, "additional_special_tokens", "!"),
+    *((CONFIG, "tokenizer_class", name) for name in ("LlamaTokenizerFast", "GPT2Tokenizer", "GemmaTokenizer", "Wren")),
+]
+
+
+def model_of(repo, folder):
+    return Repo(Folder(repo.write(folder)))
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("base", ["llama", "bert"])
+@pytest.mark.parametrize(("path", "key", "value"), EDITS, ids=[f"{key}={value}" for _, key, value in EDITS])
+def test_error_exactly_where_the_library_fails(base, path, key, value):
+    repo = fixture(base).with_json(path, {key: value})
+    assert bool(errors(repo)) == (real.verdict(repo) != real.OK)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("model_type", ["llama", "gpt2", "qwen2", "mistral", "phi3", "wren"])
+@pytest.mark.parametrize("declared", [NULL, "LlamaTokenizerFast", "PreTrainedTokenizerFast", "BartTokenizer", "Wren"])
+def test_class_is_the_one_that_auto_tokenizer_picks(model_type, declared, tmp_path):
+    from transformers import AutoTokenizer
+
+    repo = fixture("llama").with_file("config.json", {"model_type": model_type, "architectures": []})
+    [tokenizer] = tokenizers(model_of(repo.with_json(CONFIG, tokenizer_class=declared), tmp_path))
+    assert tokenizer.class_name == type(AutoTokenizer.from_pretrained(tmp_path)).__name__
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("declared", ["TokenizersBackend", "GPT2Tokenizer"])
+def test_ids_are_those_of_the_loaded_tokenizer(declared, tmp_path):
+    from transformers import AutoTokenizer
+
+    repo = fixture("llama").with_json(FULL, {"added_tokens/0/id": 400, "added_tokens/1": ABSENT})
+    [ids] = token_ids(model_of(repo.with_json(CONFIG, tokenizer_class=declared, pad_token="[PAD]"), tmp_path))
+    assert ids.base | ids.appended == AutoTokenizer.from_pretrained(tmp_path).get_vocab()
+
+
+@pytest.mark.runtime
+def test_what_each_class_saves_gets_no_finding(tmp_path):
+    import transformers
+
+    for name, row in catalog.section("preprocessors")["rows"].items():
+        if "model" in row:
+            getattr(transformers, name)().save_pretrained(tmp_path / name)
+            saved = {file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}
+            rules = {rule for rule, _ in errors(type(fixture("t5"))(saved))}
+            assert rules <= {"empty-vocabulary"}, name
+
+
+@pytest.mark.runtime
+def test_sentencepiece_agrees_on_every_cut():
+    import sentencepiece
+
+    buffer = io.BytesIO()
+    lines = iter(["the lint reads a repo, 7 times!"] * 20)
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=buffer, vocab_size=21, minloglevel=2)
+    data = buffer.getvalue()
+    assert len(read_pieces("spiece.model", data)) == 21
+    for length in (1, 5, 100, len(data) // 2, len(data) - 1):
+        with pytest.raises(RuntimeError):
+            sentencepiece.SentencePieceProcessor(model_proto=data[:length])
+        with pytest.raises(Malformed, match=r"cut short|empty"):
+            read_pieces("spiece.model", data[:length])
+    repo = fixture("t5").without(FULL).with_file("spiece.model", data)
+    assert found(repo) == []
+    assert found(repo.truncated("spiece.model", 0.5)) == [("damaged-vocabulary", "spiece.model")]
+
+
+def test_tiktoken_ranks_are_a_vocabulary_unless_cut():
+    repo = fixture("llama").without(FULL).with_file("tokenizer.model", "IQ== 0\nIg== 1\nIw== 2\n")
+    assert found(repo) == []
+    assert found(repo.appended("tokenizer.model", "JA")) == [("damaged-vocabulary", "tokenizer.model")]
+
+
+def test_pointer_that_the_loader_passes_over_is_a_warning():
+    assert only(fixture("llama").with_file("tokenizer.model", POINTER), "damaged-vocabulary").severity == "warning"
+
+
+def test_model_without_a_task_may_borrow_its_tokenizer():
+    repo = fixture("bert").without("tokenizer*").replacing("README.md", "pipeline_tag", "task")
+    assert only(repo, "missing-tokenizer").severity == "info"
+
+
+def test_stray_word_list_beside_an_image_model_is_no_error():
+    assert errors(fixture("vit").with_file("vocab.txt", "wren\nheron\n")) == []
+
+
+def test_special_token_beyond_the_embedding_is_an_error_once_the_template_writes_it():
+    repo = fixture("llama").with_json(CONFIG, extra_special_tokens=["<think>"])
+    assert errors(repo) == []
+    assert ("token-beyond-embedding", CONFIG) in errors(repo.appended("chat_template.jinja", "<think>"))
+
+
+def test_merges_may_have_windows_line_ends_and_no_header():
+    repo = fixture("gpt2").replacing("merges.txt", "#version: 0.2\n", "").replacing("merges.txt", "\n", "\r\n")
+    assert found(repo) == []
+
+
+def test_tokenizer_only_repo_is_judged():
+    repo = fixture("gpt2").without("*config.json", "*.safetensors").with_json(CONFIG, tokenizer_class="GPT2Tokenizer")
+    assert found(repo) == []
+    assert found(repo.without("merges.txt")) == [("missing-vocabulary", "merges.txt")]
+
+
+def paths_in(value, prefix="", depth=3):
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, member in list(members)[: 16 if depth > 1 else 1] if depth else ():
+        if "/" not in str(key):
+            yield f"{prefix}{key}"
+            yield from (
+                paths_in(member, f"{prefix}{key}/", depth - 1) if len(json.dumps(member)) < 2000 or not prefix else ()
+            )
+
+
+@pytest.mark.parametrize(
+    ("base", "path"),
+    [("llama", FULL), ("bert", CONFIG), ("llava", "processor_config.json"), ("whisper", "processor_config.json")],
+)
+def test_no_value_crashes_a_rule(base, path):
+    for key in paths_in(fixture(base).json(path)):
+        for value in (0, [[]], {"type": []}):
+            result = report(fixture(base).with_json(path, {key: value}), select=["tokenizers", "processors"])
+            assert result.verdict != "incomplete", (key, value)
