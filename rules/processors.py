@@ -313,11 +313,11 @@ def _audio_faults(repo: Repo, item: Processor, audio: Settings, tower: ModelConf
             yield _about(repo, item, message, audio.at(name), f"set it to {wanted}", is_called)
     rate, seconds, hop = (audio.integer(name) for name in ("sampling_rate", "chunk_length", "hop_length"))
     positions = tower.integer("max_source_positions")
-    if item.model_type == "whisper" and rate and seconds and hop and positions:
-        if (frames := rate * seconds // hop) != 2 * positions:
-            message = f"{seconds} s at {rate} Hz and a hop of {hop} make {frames} frames, not {2 * positions}"
-            blamed = "sampling_rate" if rate != SPEECH_RATE else "chunk_length"
-            yield _about(repo, item, message, audio.at(blamed), OWN_PROCESSOR)
+    frames = rate * seconds // hop if rate and seconds and hop else None
+    if item.model_type == "whisper" and frames and positions and frames != 2 * positions:
+        message = f"the extractor makes {frames} frames of {seconds} s at {rate} Hz; the model takes {2 * positions}"
+        blamed = "sampling_rate" if rate != SPEECH_RATE else "chunk_length"
+        yield _about(repo, item, message, audio.at(blamed), OWN_PROCESSOR)
     if item.model_type in ("whisper", "wav2vec2", "hubert", "wavlm") and rate and rate != SPEECH_RATE:
         message = f"sampling_rate is {rate}, but such models are trained at {SPEECH_RATE}"
         yield _about(repo, item, message, audio.at("sampling_rate"), "set it to the rate that training used", False)

@@ -122,7 +122,10 @@ def unknown_tokenizer_class(repo: Repo) -> Iterator[Problem | Skip]:
         elif _unknown_class(tokenizer):
             message = f"transformers {catalog.version('transformers')} has no tokenizer {shown(name)}"
             roles = catalog.section("transformers")["roles"]
-            message += did_you_mean(name, (known for known in roles if roles[known] == Role.TOKENIZER))
+            # The ending that all share would make any two names look alike.
+            stems = {known.partition("Tokenizer")[0] for known in roles if known.endswith("Tokenizer")} - {"Auto"}
+            if stem := closest(name.partition("Tokeni")[0], stems):
+                message += f" (did you mean {stem}Tokenizer?)"
             if source := defining_file(repo.files, name, part.folder):
                 remedy = f"add an auto_map entry for AutoTokenizer that names the class in {source}"
             only_guess = file is not tokenizer.config and not loading.of_type(tokenizer.model_type).get("tokenizer")
@@ -134,9 +137,13 @@ def unknown_tokenizer_class(repo: Repo) -> Iterator[Problem | Skip]:
                 yield _about(
                     repo, part, f"{message}; the loader falls back on {tokenizer.sources[0]}", at, remedy, False
                 )
-        elif tokenizer.class_name is None and catalog.role("transformers", name) not in (None, Role.TOKENIZER):
-            if name == "AutoTokenizer" or not name.endswith("Tokenizer"):
-                yield _about(repo, part, f"tokenizer_class is {name}, which is no concrete tokenizer", at, remedy)
+        elif tokenizer.class_name is None and _is_other_class(name):
+            yield _about(repo, part, f"tokenizer_class is {name}, which is no concrete tokenizer", at, remedy)
+
+
+def _is_other_class(name: str) -> bool:
+    is_other = catalog.role("transformers", name) not in (None, Role.TOKENIZER)
+    return is_other and (name == "AutoTokenizer" or not name.endswith("Tokenizer"))
 
 
 def _word_files(part: Part) -> list[str]:
@@ -306,9 +313,9 @@ def _in_every_use(ids: TokenIds) -> set[str]:
     ]
     embeds_them = config is not None and (config.model_type or "").startswith(EMBED_PLACEHOLDERS)
     for text in ids.special:
-        if (number := ids.get(text)) is not None and number >= (ids.rows or 0):
-            if embeds_them if number in numbers else text in template:
-                used.add(text)
+        is_beyond = (number := ids.get(text)) is not None and number >= (ids.rows or 0)
+        if is_beyond and (embeds_them if number in numbers else text in template):
+            used.add(text)
     return used
 
 
