@@ -79,7 +79,7 @@ def missing_processor(repo: Repo) -> Iterator[Problem]:
             continue
         at, parts = part.path("preprocessor_config.json"), traits(item.class_name).get("parts")
         if repo.pipeline:
-            if (parts is None and item.class_name) or {IMAGE, VIDEO, AUDIO} & set(parts):
+            if (parts is None and item.class_name) or {IMAGE, VIDEO, AUDIO} & set(parts or ()):
                 yield _about(repo, item, f"{part.name} has no preprocessor_config.json", at, OWN_PROCESSOR)
             continue
         if item.model is None or item.config is None:
