@@ -20,7 +20,7 @@ SIZE_FIELDS = ("vocab_size", "hidden_size", "n_embd", "d_model", "intermediate_s
 DEPTH_FIELDS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["unexported-checkpoint"])
 def missing_weights(repo: Repo) -> Iterator[Problem]:
     """A model has no weights."""
     for gap in gaps(repo, Why.ABSENT):
@@ -44,7 +44,7 @@ def missing_weights(repo: Repo) -> Iterator[Problem]:
             )
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["unexported-checkpoint"])
 def misnamed_weights(repo: Repo) -> Iterator[Problem]:
     """A model's weights have a name that its loader does not look for."""
     for gap in gaps(repo, Why.MISNAMED):
@@ -67,7 +67,7 @@ def misnamed_weights(repo: Repo) -> Iterator[Problem]:
         )
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["unexported-checkpoint"])
 def nested_weights(repo: Repo) -> Iterator[Problem]:
     """A model's weights lie in a folder below its config."""
     for gap in gaps(repo, Why.NESTED):
@@ -107,7 +107,7 @@ def weights_not_downloaded(repo: Repo) -> Iterator[Problem]:
         )
 
 
-@rule(Severity.WARNING, unless=["mixed-formats", "safetensors"])
+@rule(Severity.WARNING, unless=["mixed-formats", "safetensors", "pickles", "unexported-checkpoint"])
 def pickle_only(repo: Repo) -> Iterator[Problem]:
     """A model has .bin weights and no safetensors."""
     pickled = [

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 MOST_OPCODES = 5_000_000
+MOST_IMPORTS = 10_000
 # How picklescan spells an import whose name the pickle computes.
 COMPUTED = "unknown"
 GETATTR = (("builtins", "getattr"), ("__builtin__", "getattr"))
@@ -133,6 +134,8 @@ class Machine:
 
     def _import(self, module: str, name: str) -> Global:
         self.imports[found := Global(module[:500], name[:500])] = None
+        if len(self.imports) > MOST_IMPORTS:
+            raise OverLimit(f"has more than {MOST_IMPORTS:,} imports")
         return found
 
     def _result(self, maker: object, arguments: Any) -> object:

@@ -37,6 +37,7 @@ class Pickled:
         self.lost_storages: list[str] = []  # absent from the archive, or too short
         self.holds = ""  # what it holds in place of a dict: a class's name, "a list"
         self.keys: list[str] = []
+        self.valueless: list[str] = []  # saved from the meta device
         self.tensors: dict[str, Tensor] | None = None  # where it is a flat state dict
         self.nested: dict[tuple[str, ...], dict[str, Tensor]] = {}  # the state dicts below the top, by their keys
         self._storages: dict[str, int] = {}
@@ -160,6 +161,8 @@ class Pickled:
             self.holds = kinds.get(type(value), "a single value")
             if isinstance(value, Instance):
                 self.holds = f"an object of {value.maker or 'some class'}"
+            elif type(value) in (list, tuple) and value and all(type(item) in (list, tuple) for item in value):
+                self.holds = "a list of pairs"
             return
         self.keys = [key for key in value if isinstance(key, str)]
         level: dict[tuple[str, ...], dict[Any, Any]] = {(): value}
@@ -174,6 +177,7 @@ class Pickled:
             self.nested |= {keys: tensors for keys, inner in below.items() if (tensors := _tensors_in(inner))}
             level = below
         top = _tensors_in(value)
+        self.valueless = [name for name, tensor in top.items() if isinstance(tensor, Valueless)]
         # An object may be a tensor of a kind that we cannot read, and rules would take it for missing.
         is_clear = not any(isinstance(item, Instance) or type(item) is tuple for item in value.values())
         if is_clear and not self.lost_storages and (top or not self.nested):

@@ -1,0 +1,185 @@
+"""Pickled weights that do not load, and pickles that are unsafe to load."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from repolint import catalog, limits
+from repolint.catalog import Role
+from repolint.formats.weight_file import Damage
+from repolint.paths import name_of
+from repolint.repo.checkpoint import Checkpoint
+from repolint.repo.gaps import TRAINER_STATE
+from repolint.repo.kind import Kind, is_checkpoint
+from repolint.repo.model import Repo
+from repolint.repo.pickles import TORCH_SUFFIXES, dangerous, other_pickles, pickles_of, read_pickles, refused
+from repolint.vocabulary import Problem, ReadError, Severity, Skip, rule
+from repolint.wording import count, listed, shown
+
+if TYPE_CHECKING:
+    from repolint.formats.pickle_stream import Global
+    from repolint.formats.torch_pickle import Pickled
+
+EXPORT = "load it in the code that wrote it, and call save_pretrained"
+# picklescan lists these as tools of an attack, and pickle itself writes them for enums, methods and ids.
+EVERYDAY = ("getattr", "partial", "itemgetter", "UUID", "SafeUUID")
+WRAPPING_KEYS = ("state_dict", "model", "model_state_dict", "module", "model_state", "net", "weights", "params", "ema")
+
+
+@rule(Severity.ERROR)
+def dangerous_pickle(repo: Repo) -> Iterator[Problem | Skip]:
+    """A pickle imports something that can run commands, open files or reach the network."""
+    groups = defaultdict(list)
+    for path, weights in read_pickles(repo).items():
+        if weights.pickle and (found := dangerous(weights.pickle.imports)):
+            groups[listed(sorted(map(str, found))), _threat(weights.pickle, found)].append(path)
+        if weights.pickle and weights.pickle.unread:
+            yield Skip(f"the rest of {path}", f"it {weights.pickle.unread}")
+    for (names, severity), paths in groups.items():
+        is_sure = severity is Severity.ERROR
+        effect = "so loading it can run any code" if is_sure else "which scanners flag as unsafe"
+        yield Problem(
+            f"{name_of(paths[0])} imports {names}, {effect}",
+            at=paths[0],
+            help="do not load it; delete it, and find out where it came from"
+            if is_sure
+            else "leave it out, or save its content as safetensors or JSON",
+            evidence=[f"likewise {listed(paths[1:], 2)}"] if paths[1:] else (),
+            severity=severity,
+        )
+    if unread := other_pickles(repo)[limits.STRAY_HEADERS :]:
+        reason = f"only the first {limits.STRAY_HEADERS} that no load opens are read"
+        yield Skip(f"the imports of {count(unread, 'possible pickle')}", reason)
+
+
+def _threat(pickle: "Pickled", found: list["Global"]) -> Severity:
+    if any(item.name not in EVERYDAY for item in found):
+        return Severity.ERROR
+    if any(name.startswith("__") or name == "unknown" for name in pickle.attributes):
+        return Severity.ERROR
+    # Some releases of Python pickle an enum's member, as in training_args.bin, as getattr(Enum, "MEMBER").
+    for_enums = pickle.attributes and all(name.isupper() for name in pickle.attributes)
+    return Severity.INFO if for_enums and all(item.name == "getattr" for item in found) else Severity.WARNING
+
+
+@rule(Severity.ERROR, unless=["dangerous-pickle", "unexported-checkpoint", "not-a-state-dict"])
+def refused_pickle(repo: Repo) -> Iterator[Problem]:
+    """Weights hold something that `torch.load(weights_only=True)` refuses."""
+    for checkpoint in repo.checkpoints():
+        for path, pickle in pickles_of(checkpoint):
+            if pickle.unread:
+                raise ReadError(f"{path} {pickle.unread}, which is past our limit")
+            if problem := _refusal(checkpoint, path, pickle):
+                yield problem
+                break
+
+
+def _refusal(checkpoint: Checkpoint, path: str, pickle: "Pickled") -> Problem | None:
+    if pickle.opcodes - set(catalog.section("torch")["opcodes"]):
+        message = f"{name_of(path)} uses pickle instructions that weights_only=True refuses"
+        remedy = "call save_pretrained, or save the tensors alone with torch.save's default pickle_protocol"
+        return Problem(message, path, remedy, breaks=checkpoint.loads)
+    names = [str(item) for item in refused(pickle.imports)]
+    config = checkpoint.part.config
+    # Importing torchao adds its classes to torch's list.
+    if not names or any(name.startswith("torchao.") for name in names):
+        return None
+    message = f"{name_of(path)} needs {listed(names, 2)}, which weights_only=True refuses"
+    # The repo's own code runs first, and may add to torch's list or bring its own loader.
+    if config and config.mapping("auto_map") and _code_allows_more(checkpoint):
+        return Problem(message, path, EXPORT, severity=Severity.WARNING)
+    return Problem(message, path, EXPORT, breaks=checkpoint.loads)
+
+
+def _code_allows_more(checkpoint: Checkpoint) -> bool:
+    files, part = checkpoint.files, checkpoint.part
+    sources = [files.data(part.path(name)) or b"" for name in files.names_in(part.folder) if name.endswith(".py")]
+    signs = (b"safe_globals", b"weights_only", b"def from_pretrained")
+    return not sources or any(sign in source for source in sources for sign in signs)
+
+
+@rule(Severity.ERROR, unless=["dangerous-pickle", "unexported-checkpoint"])
+def not_a_state_dict(repo: Repo) -> Iterator[Problem]:
+    """Pickled weights are not a flat dict of names and tensors."""
+    for checkpoint in repo.checkpoints():
+        config = checkpoint.part.config
+        for path, pickle in pickles_of(checkpoint):
+            if pickle.is_script:
+                message, remedy = "is a TorchScript program, not a state dict", "call save_pretrained on the model"
+            elif pickle.holds:
+                message, remedy = f"holds {pickle.holds}, not a state dict", EXPORT
+            elif keys := _wrapping_keys(pickle):
+                inner = "".join(f"[{shown(key)}]" for key in keys)
+                message = f"keeps its tensors under {inner}, where the loader does not look"
+                remedy = f"load torch.load(file){inner} into the model, and call save_pretrained"
+            else:
+                continue
+            # transformers happens to accept these.
+            is_unsure = pickle.holds == "a list of pairs" and checkpoint.part.role is Role.TRANSFORMERS_MODEL
+            if is_unsure or (config and config.mapping("auto_map") and _code_allows_more(checkpoint)):
+                yield Problem(f"{name_of(path)} {message}", path, remedy, severity=Severity.WARNING)
+            else:
+                yield Problem(f"{name_of(path)} {message}", path, remedy, breaks=checkpoint.loads)
+            break
+
+
+def _wrapping_keys(pickle: "Pickled") -> tuple[str, ...]:
+    """Where the model's tensors are, if not at the top. A stray dict beside them does no harm."""
+    if any("." in key for key in pickle.keys) or not pickle.nested:
+        return ()
+    keys = max(pickle.nested, key=lambda keys: (keys[-1] in WRAPPING_KEYS, len(pickle.nested[keys])))
+    return keys if len(pickle.nested[keys]) > len(pickle.tensors or ()) else ()
+
+
+@rule(Severity.ERROR)
+def missing_tensor_data(repo: Repo) -> Iterator[Problem]:
+    """Pickled weights name tensors whose values the loader cannot get."""
+    for checkpoint in repo.checkpoints():
+        for path, pickle in pickles_of(checkpoint):
+            if pickle.lost_storages:
+                message = f"lacks the data of {count(pickle.lost_storages, 'storage')}"
+                remedy = "restore the file, or save the model again"
+            elif pickle.is_compressed:
+                message = "was zipped again with compression, and the loaders map its bytes as they are"
+                remedy = "read it with torch.load, and save it again"
+            elif names := [name for name in pickle.valueless if name.endswith((".weight", ".bias"))]:
+                message = f"holds {count(names, 'tensor')} on the meta device, without values, such as {names[0]}"
+                remedy = "load the model without offloading, and call save_pretrained"
+            else:
+                continue
+            yield Problem(f"{name_of(path)} {message}", path, remedy, breaks=checkpoint.loads)
+            break
+
+
+@rule(Severity.ERROR, unless=["lfs-pointer"])
+def damaged_checkpoint(repo: Repo) -> Iterator[Problem]:
+    """A loose .ckpt, .pt, .pth or .bin file is empty, a pointer, a web page or cut short."""
+    groups, judged = defaultdict(list), set(repo.spare_weights)
+    if not (others := other_pickles(repo)[: limits.STRAY_HEADERS]):
+        return
+    files = read_pickles(repo)
+    shards = [repo.files.weights(path) for path in repo.spare_weights[: limits.STRAY_HEADERS]]
+    shards += [repo.files.weights(path) for checkpoint in repo.checkpoints() for path in checkpoint.shards]
+    # In a clone without LFS content, one finding says it all.
+    is_bare_clone = any(weights and weights.damage is Damage.LFS_POINTER for weights in shards)
+    for path in others:
+        if path in judged or path not in files or is_checkpoint(path) or TRAINER_STATE.match(name_of(path)):
+            continue
+        damage = files[path].damage
+        if path.endswith(TORCH_SUFFIXES):
+            counts = damage in (Damage.EMPTY, Damage.LFS_POINTER, Damage.ERROR_PAGE, Damage.TRUNCATED)
+        else:
+            counts = path.endswith(".bin") and damage in (Damage.LFS_POINTER, Damage.TRUNCATED)
+        if counts and not (is_bare_clone and damage is Damage.LFS_POINTER):
+            groups[damage].append(path)
+    for damage, paths in groups.items():
+        is_offered = not repo.plans.models and repo.kind is not Kind.NOT_A_MODEL
+        yield Problem(
+            f"{name_of(paths[0])} {files[paths[0]].cause}",
+            at=paths[0],
+            help="in a clone, run `git lfs pull`; otherwise upload the real file"
+            if damage is Damage.LFS_POINTER
+            else "upload or copy the file again",
+            evidence=[f"likewise {listed(paths[1:], 2)}"] if paths[1:] else (),
+            severity=Severity.ERROR if is_offered else Severity.WARNING,
+        )
