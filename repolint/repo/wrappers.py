@@ -105,10 +105,14 @@ def _inner_module(part: Part, names: Collection[str], text: str) -> Wrapping | N
 
 
 def _repeat(part: Part, names: Collection[str], text: str) -> Wrapping | None:
-    """transformers strips one base prefix, and real composites nest a name twice, so only three are a sign."""
+    """transformers strips one base prefix, and real composites nest a name twice, so only three are sure."""
     runs = [f"{segment}." * 3 for segment in REPEATABLE if f".{segment}" * 3 + "." in text]
     if "\n.model.model.model." in text and (config := model_config(part)) and len(list(config.walk())) == 1:
         runs.append("model." * 3)
+    is_sure = bool(runs)
+    if "\n.model.language_model.language_model." in text:
+        runs.append("language_model." * 2)
     if not runs or own_names(part) is None:
         return None
-    return Wrapping(runs[0], "a save that added its prefix again", [name for name in names if runs[0] in name])
+    repeated = [name for name in names if runs[0] in name]
+    return Wrapping(runs[0], "a save that added its prefix again", repeated, is_sure)
