@@ -1,0 +1,274 @@
+"""A chat template, compiled and rendered as transformers does it, within bounds. Importing this imports Jinja."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import wraps
+from types import GeneratorType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError, TemplateSyntaxError, Undefined, nodes, pass_context
+from jinja2.exceptions import SecurityError
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+from repolint.formats.template_meter import DEPTH, Exhausted, Meter
+from repolint.vocabulary import ReadError
+
+SOURCE_CHARACTERS = 200_000
+TODAY = datetime(2025, 1, 15, 12)  # fixed, so that two renderings can be compared
+GIVEN = ("messages", "tools", "documents", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self")
+
+
+class Failure(NamedTuple):
+    reason: str
+    line: int | None
+    deliberate: bool = False  # the template called raise_exception
+
+
+class Refusal(TemplateError):
+    pass
+
+
+class GenerationTag(Extension):
+    tags = {"generation"}  # noqa: RUF012 - Jinja's own declaration
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("_body"), [], [], body).set_lineno(line)
+
+    def _body(self, caller: Callable[[], str]) -> str:
+        return caller()
+
+
+class PublicNamespace(Namespace):
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(name, str) and name.startswith("_"):
+            raise SecurityError(f"a namespace may not hold {name!r}, which starts with an underscore")
+        super().__setitem__(name, value)
+
+    def __repr__(self) -> str:
+        return "<Namespace>"  # it can grow after it was weighed, so its content is never printed
+
+
+class DictGlobal(SimpleNamespace):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        return dict(*args, **kwargs)
+
+
+def raise_exception(message: str) -> None:
+    raise Refusal(message)
+
+
+def strftime_now(format: str) -> str:
+    return TODAY.strftime(format)
+
+
+def tojson(
+    x: Any, ensure_ascii: Any = False, indent: Any = None, separators: Any = None, sort_keys: Any = False
+) -> str:
+    return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+class MeteredFormatter(SandboxedFormatter):
+    meter: Meter
+    total = 0
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        self.meter.widths(re.findall(r"\d+", format_spec))
+        text = super().format_field(value, format_spec)
+        self.total += self.meter.weigh(text)
+        self.meter.afford(self.total)
+        return text
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("+", "-", "*", "/", "//", "%", "**"))
+
+    def __init__(self) -> None:
+        self.meter, self.depth = Meter(), 0
+        self.blanks: set[str] = set()  # undefined names that were printed
+        # Without the optimizer, and with a `finalize` that needs the context, nothing is evaluated while compiling.
+        super().__init__(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[GenerationTag, loopcontrols],
+            optimized=False,
+            finalize=pass_context(lambda _, value: self.printed(value)),
+        )
+        self.globals |= {"raise_exception": raise_exception, "strftime_now": strftime_now}
+        self.globals |= {"dict": DictGlobal(fromkeys=dict.fromkeys), "namespace": PublicNamespace}
+        self.filters = {name: self._metered(name, work) for name, work in (self.filters | {"tojson": tojson}).items()}
+        self.tests = {name: self._metered(name, work) for name, work in self.tests.items()}
+        # No template can spell these names.
+        self.filters |= {"<built>": self.built, "<printed>": self.printed}
+
+    def built(self, value: Any) -> Any:
+        self.meter.weigh(value)
+        return self.meter.charged(value) if isinstance(value, GeneratorType) else value
+
+    def printed(self, value: Any) -> Any:
+        if isinstance(value, Undefined) and value._undefined_name:
+            self.blanks.add(str(value._undefined_name))
+        return self.built(value)
+
+    def concat(self, pieces: Iterable[str]) -> str:
+        return "".join(self.meter.charged(iter(pieces)))
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        self.meter.step()
+        return super().getitem(obj, argument)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        self.meter.foresee(operator, left, [right], {})
+        return self.built(super().call_binop(context, operator, left, right))
+
+    def call(self, context: Context, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(work, "__wrapped__", work)
+        name, subject = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+        named = {key: value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")}
+        if name == "join":
+            args = tuple(map(_unrolled, args))
+        if name in ("format", "format_map") and isinstance(subject, str):
+            formatter = MeteredFormatter(self)
+            formatter.meter = self.meter
+            formatter.vformat(subject, args, args[0] if name == "format_map" and args else named)
+        else:
+            subject = [*args, *named.values()] if work is strftime_now else subject
+            name = next((key for key in ("range", "lipsum") if work is self.globals[key]), name)
+            self.meter.foresee(name, subject, args, named)
+        self.depth += 1
+        try:
+            if self.depth > DEPTH:
+                raise Exhausted(f"nests calls more than {DEPTH} deep")
+            return self.built(super().call(context, work, *args, **kwargs))
+        finally:
+            self.depth -= 1
+
+    def _metered(self, name: str, work: Any) -> Callable[..., Any]:
+        start = int(hasattr(work, "jinja_pass_arg"))  # Jinja passes a context or the environment first
+
+        @wraps(work)
+        def metered(*args: Any, **kwargs: Any) -> Any:
+            if name in ("join", "sum"):
+                args = tuple(map(_unrolled, args))
+            self.meter.foresee(name, args[start], args[start + 1 :], kwargs)
+            return self.built(work(*args, **kwargs))
+
+        return metered
+
+
+def _unrolled(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value
+
+
+class Metering(NodeTransformer):
+    """Sends through the meter what the sandbox has no hook for: loops, literals, slices, comparisons and `~`."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For):
+            node.body.insert(0, nodes.ExprStmt(_through("<built>", nodes.Const(0, lineno=node.lineno))))
+            node.body[0].set_lineno(node.lineno)
+            node.test = _through("<built>", node.test) if node.test else None
+        elif isinstance(node, nodes.Concat):
+            node.nodes = [_through("<printed>", piece) for piece in node.nodes]
+        elif isinstance(node, nodes.Operand) and not isinstance(node.expr, nodes.Const):
+            node.expr = _through("<built>", node.expr)
+        is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+        is_tuple = isinstance(node, nodes.Tuple) and node.ctx == "load"
+        builds = is_slice or is_tuple or isinstance(node, nodes.Concat | nodes.List | nodes.Dict)
+        return _through("<built>", node) if builds else node
+
+
+def _through(name: str, node: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+class Template:
+    """Raises ReadError, here or in `render`, for a template that outruns a limit."""
+
+    def __init__(self, path: str, source: str) -> None:
+        self.path = path
+        self.fault: Failure | None = None  # why it does not compile
+        self.unknown: list[Failure] = []  # filters and tests that fail only when their branch is reached
+        self.unportable: list[Failure] = []
+        self.variables: set[str] = set()  # names that it reads and nothing sets
+        self.assigned: set[str] = set()
+        self.fields: set[str] = set()  # the keys and attributes that it looks up
+        if len(source) > SOURCE_CHARACTERS:
+            raise self._stopped(f"is longer than {SOURCE_CHARACTERS:,} characters")
+        self._sandbox = Sandbox()
+        try:
+            tree = self._sandbox.parse(source)
+            self._survey(tree)
+            self._compiled = self._sandbox.from_string(Metering().visit(tree).set_environment(self._sandbox))
+        except TemplateSyntaxError as error:
+            self.fault = Failure(error.message or "", error.lineno)
+        except (RecursionError, MemoryError, Exhausted):
+            raise self._stopped("is too involved to compile") from None
+        except (SyntaxError, ValueError) as error:  # from Python, as for a `break` outside a loop
+            if "too many" in str(error):
+                raise self._stopped("is too involved to compile") from None
+            self.fault = Failure(getattr(error, "msg", str(error)), None)
+
+    @property
+    def blanks(self) -> set[str]:
+        """The undefined names that the renderings so far have printed as nothing."""
+        return self._sandbox.blanks
+
+    def render(self, variables: Mapping[str, Any]) -> str | Failure:
+        if self.fault:
+            return self.fault
+        self._sandbox.meter.resume()
+        try:
+            return self._compiled.render({"tools": None, "documents": None, **variables})
+        except Exhausted as limit:
+            raise self._stopped(str(limit)) from None
+        except (RecursionError, MemoryError):
+            raise self._stopped("recurses or allocates without end") from None
+        except Exception as error:  # noqa: BLE001 - whatever a template raises, transformers passes on
+            line, frame = None, error.__traceback__
+            while frame:
+                line = frame.tb_lineno if frame.tb_frame.f_code.co_filename == "<template>" else line
+                frame = frame.tb_next
+            return Failure(" ".join(str(error)[:200].split()), line, isinstance(error, Refusal))
+
+    def _stopped(self, reason: str) -> ReadError:
+        return ReadError(f"the chat template in {self.path} {reason}, which is our limit")
+
+    def _survey(self, tree: nodes.Template) -> None:
+        never_given = {*GIVEN, *self._sandbox.globals}
+        for node in tree.find_all(nodes.Node):
+            if isinstance(node, nodes.Name):
+                (self.variables if node.ctx == "load" else self.assigned).add(node.name)
+            elif isinstance(node, nodes.Macro):
+                self.assigned.add(node.name)
+            elif isinstance(node, nodes.Getattr | nodes.Getitem):
+                field = node.attr if isinstance(node, nodes.Getattr) else getattr(node.arg, "value", None)
+                self.fields |= {field} if isinstance(field, str) else set()
+                if field in ("role", "content") and isinstance(node.node, nodes.Name):
+                    never_given.add(node.node.name)  # a message under the wrong name
+            elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
+                never_given.add(node.node.name)
+            elif isinstance(node, nodes.ExtensionAttribute):
+                self.unportable.append(Failure("the {% generation %} tag", node.lineno))
+            elif isinstance(node, nodes.Filter | nodes.Test):
+                is_filter = isinstance(node, nodes.Filter)
+                if node.name not in (self._sandbox.filters if is_filter else self._sandbox.tests):
+                    self.unknown.append(Failure(f"{'filter' if is_filter else 'test'} {node.name}", node.lineno))
+                elif node.name == "tojson":
+                    options = [option.key for option in node.kwargs if option.key != "indent"]
+                    self.unportable += [Failure(f"tojson({option}=...)", node.lineno) for option in options]
+        self.variables -= never_given | self.assigned

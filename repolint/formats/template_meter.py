@@ -1,0 +1,134 @@
+"""Counts what a chat template does, and refuses an operation whose result would be too large before it is built.
+
+No signal, process limit or second thread is involved, so the bounds hold on every OS and in any thread.
+"""
+
+import re
+import time
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
+from typing import Any
+
+# For all the renderings of one template together. Published templates stay under a twentieth of each.
+STEPS = 200_000
+CHARACTERS = 30_000_000
+SECONDS = 2.0  # of the thread's own CPU time, so that a busy machine changes nothing
+# For one value.
+VALUE_SIZE = 1_000_000
+INTEGER_BITS = 4096
+DEPTH = 40  # of values in values, and of calls in calls
+
+# Filters, tests, globals and methods, by how their result or their work can outgrow their arguments.
+PADDING = ("center", "ljust", "rjust", "zfill", "to_bytes", "batch", "slice")
+MULTIPLYING = ("expandtabs", "translate", "wordwrap", "tojson")
+SCANNING = ("strip", "lstrip", "rstrip", "trim", "rfind", "rindex", "rsplit", "rpartition")
+QUADRATIC = ("sum", "urlize", "striptags", "pprint", "encode", "decode", "wordwrap")
+PERCENT = ("%", "format", "strftime_now", "odd", "even", "divisibleby")
+TEXT = (str, bytes)
+COLLECTIONS = (list, tuple, set, KeysView, ValuesView, ItemsView)
+
+
+class Exhausted(BaseException):
+    """No Exception, because Jinja swallows those in places."""
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.steps = self.characters = 0
+        self.seconds = 0.0
+        self._started = time.thread_time()
+
+    def resume(self) -> None:
+        self._started = time.thread_time() - self.seconds
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > STEPS:
+            raise Exhausted(f"takes more than {STEPS:,} steps")
+        if not self.steps % 16:
+            self.seconds = time.thread_time() - self._started
+            if self.seconds > SECONDS:
+                raise Exhausted(f"runs for more than {SECONDS:g} seconds")
+
+    def afford(self, size: float) -> None:
+        if size > VALUE_SIZE:
+            raise Exhausted(f"builds a value of more than {VALUE_SIZE:,} characters")
+
+    def weigh(self, value: Any, depth: int = 0) -> int:
+        """Charges for a value, at about the length of its text: what it holds twice counts twice."""
+        self.step()
+        if depth > DEPTH:
+            raise Exhausted(f"nests values more than {DEPTH} deep")
+        size = 1
+        if isinstance(value, TEXT):
+            size += len(value)
+        elif isinstance(value, int):
+            if value.bit_length() > INTEGER_BITS:
+                raise Exhausted(f"computes a number of more than {INTEGER_BITS:,} bits")
+            size += value.bit_length() // 3
+        elif isinstance(value, range):
+            size += len(value)
+        elif isinstance(value, dict):
+            size += sum(self.weigh(key, depth + 1) + self.weigh(item, depth + 1) for key, item in value.items())
+        elif isinstance(value, COLLECTIONS):
+            size += sum(self.weigh(item, depth + 1) for item in value)
+        self.afford(size)
+        self.characters += size
+        if self.characters > CHARACTERS:
+            raise Exhausted(f"handles more than {CHARACTERS:,} characters")
+        return size
+
+    def charged(self, items: Iterator[Any]) -> Iterator[Any]:
+        total = 0
+        for item in items:
+            total += self.weigh(item)
+            self.afford(total)
+            yield item
+
+    def foresee(self, name: str, subject: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Weighs the operands of an operator, filter, test or call, and what it would make of them."""
+        others = [*args, *kwargs.values()]
+        size, rest = self.weigh(subject), sum(map(self.weigh, others))
+        numbers = sum(abs(other) for other in others if isinstance(other, int))
+        self.afford(rest)
+        if name == "*":
+            self.afford(numbers * size if isinstance(subject, (*TEXT, list, tuple)) else 0)
+            self.afford(subject * rest if isinstance(subject, int) and isinstance(args[0], Sequence) else 0)
+        elif name == "**" and isinstance(subject, int) and abs(subject) > 1:
+            self.afford(numbers * subject.bit_length())
+        elif name in PADDING:
+            self.afford(numbers * rest)
+        elif name in ("round", "lipsum"):
+            self.afford((numbers + 100) ** 2 * 10)
+        elif name == "range":
+            self.afford(numbers * 10 if numbers > STEPS // 2 else 0)
+        elif name == "indent":
+            self.afford(len(str(subject).splitlines()) * (numbers + rest))
+        elif name == "join":
+            self.afford(max(map(_length, (subject, *others))) * min(size, rest))
+        elif name == "replace":
+            old = args[0] if args else kwargs.get("old")
+            self.afford((subject.count(old) if type(subject) is type(old) is str else size) * rest)
+        elif name in SCANNING:
+            self.afford(size * rest // 100)
+        elif name in PERCENT and not isinstance(subject, int | float):
+            self._foresee_percent(str(subject), others, rest)
+        if name in MULTIPLYING:
+            self.afford(size * (numbers + rest))
+        if name in QUADRATIC:
+            self.afford(size * (size + 100 * rest) // 100)
+
+    def widths(self, runs: list[str]) -> None:
+        self.afford(sum(int(run.lstrip("0")[:10] or 0) for run in runs))
+
+    def _foresee_percent(self, text: str, others: list[Any], rest: int) -> None:
+        if "%" not in text:
+            return
+        self.afford(text.count("%") * rest)
+        self.widths(re.findall(r"[%).][-#+ _^0]*+(\d+)", text))
+        if "*" in text:
+            values = [value for other in others for value in (other if isinstance(other, tuple) else [other])]
+            self.afford(sum(abs(value) for value in values if isinstance(value, int)))
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, (*TEXT, *COLLECTIONS, dict, range)) else 1
