@@ -125,7 +125,7 @@ def invalid_alignment_heads(repo: Repo) -> Iterator[Problem]:
             )
 
 
-@rule(Severity.WARNING, unless=["invalid-generation-setting"])
+@rule(Severity.WARNING, unless=["invalid-generation-setting", "moved-decoding-strategy"])
 def idle_generation_setting(repo: Repo) -> Iterator[Problem]:
     """A generation setting has no effect, and keeps a changed model from being saved."""
     for model in generations(repo):

@@ -59,19 +59,20 @@ def refused_on_use(get: Settings, samples: bool) -> Iterator[Refused]:
     whole = (lambda value: isinstance(value, int) or (is_number(value) and value <= 0), "a whole number")
     penalty = (lambda value: value == 1 or (isinstance(value, float) and value > 0), POSITIVE_FLOAT)
     ids = (lambda value: _holds_only(value, int | float), "a token id or a list of them")
+    suppressed = (lambda value: value in ("", {}) or (type(value) is list and ids[0](value)), "a list of token ids")
     checks: dict[str, tuple[Callable[[Any], bool], str]] = {
         **dict.fromkeys(("no_repeat_ngram_size", "min_new_tokens"), whole),
         **dict.fromkeys(("eos_token_id", "bos_token_id", "decoder_start_token_id"), ids),
         "repetition_penalty": penalty,
         "num_beams": (lambda value: value == 1 or (isinstance(value, int) and value > 0), "a whole number above 0"),
-        "num_return_sequences": (lambda value: isinstance(value, int) and value > 0, "a whole number above 0"),
+        "forced_bos_token_id": (lambda value: _holds_only(value, int), "a token id"),
         "max_time": (is_number, "a number of seconds"),
         "guidance_scale": (is_number, "a number"),
         "bad_words_ids": (_is_word_list, "a list of lists of token ids, and not empty"),
         "sequence_bias": (_is_bias_list, "a list of [[token ids], bias] pairs, each bias with a decimal point"),
         "forced_eos_token_id": (lambda value: _holds_only(value, int, 0), "a token id or a list of them"),
-        "suppress_tokens": (lambda value: not value or _is_list_of(value, int | float), "a list of token ids"),
-        "begin_suppress_tokens": (lambda value: value in ("", {}) or _is_list_of(value, int | float), "a list of ids"),
+        "suppress_tokens": suppressed,
+        "begin_suppress_tokens": suppressed,
         "exponential_decay_length_penalty": (
             lambda value: _is_list_of(value, int | float) and len(value) > 1,
             "a pair of a start and a factor",
@@ -83,6 +84,9 @@ def refused_on_use(get: Settings, samples: bool) -> Iterator[Refused]:
         checks["max_length"] = (lambda value: is_number(value) and value > 1, "a number above the prompt's length")
     if is_number(beams := get("num_beams")) and beams > 1:
         checks["length_penalty"] = (is_number, "a number")
+        checks["low_memory"] = (lambda value: not value, "false with beam search")
+    if beams in (None, 1) and get("do_sample") is not True:
+        checks["top_k"] = (is_number, "a whole number")
     if samples:
         checks |= {
             "temperature": (penalty[0], f"{POSITIVE_FLOAT} when do_sample is true"),

@@ -104,7 +104,8 @@ class Meter:
         elif name == "indent":
             self.afford(len(str(subject).splitlines()) * (numbers + rest))
         elif name == "join":
-            self.afford(max(map(_length, (subject, *others))) * min(size, rest))
+            self.afford(_length(subject) * rest)  # as a filter
+            self.afford(size * sum(map(_length, others)) if isinstance(subject, TEXT) else 0)  # as a method
         elif name == "replace":
             old = args[0] if args else kwargs.get("old")
             self.afford((subject.count(old) if type(subject) is type(old) is str else size) * rest)

@@ -87,10 +87,12 @@ class Chat:
     @property
     def serves_another_task(self) -> bool:
         """Whether it takes what a reranker or a base vision model is given, which is no conversation."""
-        others: list[list[Any]] = [[{"role": "query", "content": QUESTION}, {"role": "document", "content": ANSWER}]]
+        others: list[list[Any]] = []
+        if re.search(r"""["']query["']""", self.copy.text):
+            others.append([{"role": "query", "content": QUESTION}, {"role": "document", "content": ANSWER}])
         if self.sources.processor:
             others.append(_content(QUESTION, "image"))
-        return any(_carries(self.call(messages, False, {})) for messages in others)
+        return any(_carries(self.call(messages, True, {})) for messages in others)
 
     @property
     def is_for_text(self) -> bool:
