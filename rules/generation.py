@@ -191,9 +191,9 @@ def _is_from_later_release(model: Generation) -> bool:
 
 
 def _named_ids(model: Generation) -> Iterator[tuple[str, list[int]]]:
-    names = ["eos_token_id", "pad_token_id", "bos_token_id", "forced_eos_token_id", "forced_bos_token_id"]
+    names = ["eos_token_id", "pad_token_id", "bos_token_id", "forced_eos_token_id"]
     if model.config.get("is_encoder_decoder") is True:
-        names.append("decoder_start_token_id")
+        names += ["decoder_start_token_id", "forced_bos_token_id"]  # a prompt is already past the first token
         if model.get("decoder_start_token_id") is not None:
             names.remove("bos_token_id")
     yield from ((name, ids) for name in names if (ids := token_ids(model.get(name))))

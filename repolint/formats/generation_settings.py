@@ -65,7 +65,6 @@ def refused_on_use(get: Settings, samples: bool) -> Iterator[Refused]:
         **dict.fromkeys(("eos_token_id", "bos_token_id", "decoder_start_token_id"), ids),
         "repetition_penalty": penalty,
         "num_beams": (lambda value: value == 1 or (isinstance(value, int) and value > 0), "a whole number above 0"),
-        "forced_bos_token_id": (lambda value: _holds_only(value, int), "a token id"),
         "max_time": (is_number, "a number of seconds"),
         "guidance_scale": (is_number, "a number"),
         "bad_words_ids": (_is_word_list, "a list of lists of token ids, and not empty"),

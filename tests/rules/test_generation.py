@@ -16,7 +16,7 @@ early_stopping max_new_tokens max_length min_length min_new_tokens max_time num_
 cache_implementation compile_config temperature top_k top_p min_p top_h typical_p epsilon_cutoff eta_cutoff
 repetition_penalty length_penalty no_repeat_ngram_size bad_words_ids sequence_bias forced_eos_token_id suppress_tokens
 begin_suppress_tokens exponential_decay_length_penalty guidance_scale pad_token_id bos_token_id eos_token_id
-decoder_start_token_id assistant_ensemble_weight watermarking_config forced_bos_token_id low_memory
+decoder_start_token_id assistant_ensemble_weight watermarking_config low_memory
 """
 VALUES = [-1, 0, 1, 2, 0.0, 0.5, 1.0, 2.0, True, False, "1", "static", [], [1], [1, 2], [[1]], [[[1], 1.0]], {}]
 
