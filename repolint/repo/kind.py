@@ -1,5 +1,6 @@
 """Which loader a repo is meant for."""
 
+import re
 from enum import StrEnum
 
 from repolint import catalog
@@ -41,40 +42,77 @@ KIND_OF_LIBRARY = {
     "comfyui": Kind.WEIGHT_FILES,
 }
 JUDGED_LIBRARIES = ("transformers", "diffusers", "peft", "sentence-transformers")
-# Values of `library_name` that do not rule out the loaders that we judge.
-NEUTRAL_LIBRARIES = ("", "pytorch", "torch", "safetensors", "vllm", "generic", "mistral-common", "unsloth", "trl")
+# Values of `library_name` that do not rule out the loaders that we judge: frameworks, trainers and servers.
+NEUTRAL_LIBRARIES = (
+    *("", "pytorch", "torch", "safetensors", "generic", "huggingface", "hf", "none", "tokenizers", "accelerate"),
+    *("unsloth", "trl", "axolotl", "llama-factory", "llamafactory", "mergekit", "swift", "ms-swift", "setfit"),
+    *("vllm", "sglang", "mistral-common"),
+)
+SPELLINGS = {
+    "transformer": "transformers",
+    "diffuser": "diffusers",
+    "sentence-transformer": "sentence-transformers",
+    "sentencetransformers": "sentence-transformers",
+}
 MANIFESTS = ("model_index.json", "modular_model_index.json", "config.json", "adapter_config.json", "modules.json")
 TOKENIZER_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
     "spm.model",
 )
-OTHER_WEIGHTS = (
-    *(".h5", ".msgpack", ".tflite", ".keras", ".nemo", ".mlmodel", ".npz", ".pdparams", ".engine", ".pte", ".ot"),
-    *(".pb", ".pkl", ".joblib", ".rkllm", ".mnn", ".llamafile", ".litertlm", ".task", ".flashpack"),
+# Conversions for other runtimes, which ship beside the config of their source.
+EXPORTS = (
+    *(".tflite", ".litertlm", ".task", ".keras", ".nemo", ".mlmodel", ".pdparams", ".engine", ".pte", ".rkllm"),
+    *(".rknn", ".mnn", ".llamafile", ".ort", ".ggml", ".neff", ".neuron", ".rbln", ".axmodel", ".bmodel", ".sentis"),
 )
+OTHER_WEIGHTS = (
+    *(*EXPORTS, ".h5", ".msgpack", ".npz", ".ot", ".pb", ".pkl", ".pickle", ".joblib", ".skops", ".flashpack"),
+    *(".distcp", ".sft", ".pth.tar"),
+)
+ALL_WEIGHTS = (*WEIGHT_SUFFIXES, *OTHER_WEIGHTS, ".gguf", ".onnx")
+# Names in the root that show the same: OpenVINO, ggml, MLC, ExLlamaV2, TensorRT-LLM and early MLX.
+EXPORT_NAMES = (
+    r"openvino_.*|.*ggml.*\.bin|mlc-chat-config\.json|measurement\.json|output-\d+-of-\d+\.safetensors"
+    r"|rank0\.safetensors|weights\.npz"
+)
+# What is published without weights: a vocabulary, a scheduler, or code that other repos' auto_map names.
+ACCESSORIES = r"tekken\.json|.*\.(?:tiktoken|model)|vocab\.(?:txt|json)|scheduler_config\.json|modeling_.*\.py"
+NOT_WEIGHTS = (".md", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp4", ".wav", ".pdf", ".ipynb")
+DATA_FILES = (".parquet", ".arrow", ".csv", ".jsonl", ".json", ".txt")
+LARGE_FILE = 2**20
 
 
 def infer_kind(files: Files, card: Card, chosen: str | None) -> Kind:
     """`chosen` is the user's `library` setting, which overrides the card and the file formats."""
-    library = (chosen or card.string("library_name") or "").strip().lower().replace("_", "-")
-    if library not in (*JUDGED_LIBRARIES, *NEUTRAL_LIBRARIES) and (chosen or _has_model_files(files)):
-        return KIND_OF_LIBRARY.get(library, Kind.OTHER)
-    if not chosen and (foreign := _foreign_kind(files, card)):
+    library = library_of(card, chosen)
+    tags = set() if chosen else {tag.lower() for tag in card.strings("tags")}
+    if library not in (*JUDGED_LIBRARIES, *NEUTRAL_LIBRARIES):
+        if library == "timm" and not chosen and (converted := _converted_kind(files, tags)):
+            return converted
+        if chosen or any(path.endswith(ALL_WEIGHTS) or name_of(path) in MANIFESTS for path in files):
+            return KIND_OF_LIBRARY.get(library, Kind.OTHER)
+        if library not in KIND_OF_LIBRARY and any(_may_hold_a_model(path) for path in files):
+            return Kind.OTHER
+    if not chosen and (foreign := _foreign_kind(files, tags)):
         return foreign
     if "model_index.json" in files:
         return Kind.PIPELINE
     if "modular_model_index.json" in files:
         return Kind.MODULAR_PIPELINE
-    if (
-        "scheduler/scheduler_config.json" in files
-        and {"unet", "transformer"} & files.folders
-        and library == "diffusers"
-    ):
+    has_components = "scheduler/scheduler_config.json" in files and {"unet", "transformer"} & files.folders
+    if has_components and library == "diffusers":
         return Kind.PIPELINE
     if "modules.json" in files and chosen != "transformers":
         return Kind.SENTENCE_TRANSFORMER
-    return _model_kind(files, library, bool(chosen)) or _kind_without_config(files)
+    return _model_kind(files, library, tags, bool(chosen)) or _kind_without_config(files, card)
+
+
+def library_of(card: Card, chosen: str | None = None) -> str:
+    """The library that a repo names, in one spelling. Of several, the first that we judge."""
+    given = [chosen] if chosen else card.strings("library_name")
+    names = [re.sub(r"[ _]", "-", name.strip().lower()) for text in given for name in text.split(",")]
+    names = [SPELLINGS.get(name, name) for name in names]
+    return next((name for name in names if name in JUDGED_LIBRARIES), next(iter(names), ""))
 
 
 def has_weights(files: Files, folder: str, stems: Stems) -> bool:
@@ -99,84 +137,156 @@ def nested_models(files: Files) -> list[str]:
     return sorted(filter(is_outermost, folders))
 
 
-def _has_model_files(files: Files) -> bool:
-    endings = (*WEIGHT_SUFFIXES, *OTHER_WEIGHTS, ".gguf", ".onnx")
-    return any(path.endswith(endings) or name_of(path) in MANIFESTS for path in files)
+def _may_hold_a_model(path: str) -> bool:
+    return not name_of(path).startswith((".", "LICENSE")) and not path.lower().endswith(NOT_WEIGHTS)
 
 
-def _foreign_kind(files: Files, card: Card) -> Kind | None:
+def _foreign_kind(files: Files, tags: set[str]) -> Kind | None:
     """Converted repos often keep the card and config of their source, so the weights' format decides."""
     config, index = files.json("config.json"), files.json("model_index.json")
-    tags = {tag.lower() for tag in card.strings("tags")}
-    standard = any(has_weights(files, "", stems) for stems in (TRANSFORMERS, DIFFUSERS, PEFT))
+    fields = config.mapping() if config else {}
     if config and ({"bits", "group_size"} <= config.mapping("quantization").keys()):
+        return Kind.MLX
+    if "adapters.safetensors" in files and "lora_parameters" in _fields(files, "adapter_config.json"):
         return Kind.MLX
     if "mlx" in tags and _saved_by_mlx(files):
         return Kind.MLX
-    if index:
-        class_name = index.string("_class_name") or ""
-        return Kind.ONNX if class_name.startswith("ORT") else Kind.OTHER if class_name.startswith("OV") else None
-    if standard or "model_index.json" in files:
-        return None
-    if any(name.startswith("consolidated") for name in files.names_in("")) and "params.json" in files:
-        return Kind.MISTRAL
-    if any(name_of(path).startswith("openvino_") for path in files) or ("model.bin" in files and _is_ctranslate(files)):
+    if config and config.string("quantization_config", "quant_method") in ("exl2", "exl3"):
         return Kind.OTHER
-    if not any(path.endswith(".safetensors") and not folder_of(path) for path in files):
-        for suffix, kind in ((".gguf", Kind.GGUF), (".onnx", Kind.ONNX)):
-            if any(path.endswith(suffix) for path in files):
-                return kind
+    if tags & {"model_hub_mixin", "pytorch_model_hub_mixin"} and not {"auto_map", "transformers_version"} & {*fields}:
+        return Kind.OTHER
+    if "model_index.json" not in files:
+        return _converted_kind(files, tags)
+    class_name = (index and index.string("_class_name")) or ""
+    if class_name.startswith(("ORT", "OV")):
+        return Kind.ONNX if class_name.startswith("ORT") else Kind.OTHER
+    if not any(path.endswith(WEIGHT_SUFFIXES) for path in files) and any(path.endswith(".gguf") for path in files):
+        return Kind.GGUF
+    return Kind.OTHER if any(path.endswith("/openvino_model.xml") for path in files) and _lacks_torch(files) else None
+
+
+def _lacks_torch(files: Files) -> bool:
+    return not any(_is_standard(name_of(path)) for path in files)
+
+
+def _is_standard(name: str) -> bool:
+    """Whether transformers, diffusers or PEFT would open it. An index does not count: converters copy it along."""
+    parsed = parse_name(name)
+    return bool(parsed and not parsed.is_index and any(map(parsed.belongs_to, (TRANSFORMERS, DIFFUSERS, PEFT))))
+
+
+def _converted_kind(files: Files, tags: set[str]) -> Kind | None:
+    names = files.names_in("")
+    if any(map(_is_standard, names)):
+        return None
+    if any(name.startswith("consolidated") for name in names) and "params.json" in files:
+        return Kind.MISTRAL
+    has_vocabulary = any(name.partition(".")[0] in ("vocabulary", "shared_vocabulary") for name in names)
+    if "model.bin" in files and (has_vocabulary or "ctranslate2" in tags):
+        return Kind.OTHER
+    if "output.safetensors" in files and tags & {"exl2", "exllamav2"}:
+        return Kind.OTHER
+    exports = {
+        Kind.GGUF: [path for path in files if path.endswith(".gguf")],
+        Kind.ONNX: [path for path in files if path.endswith(".onnx")],
+        Kind.OTHER: [path for path in files if path.endswith(EXPORTS) or ".mlpackage/" in path or ".mlmodelc/" in path],
+    }
+    if any(re.fullmatch(EXPORT_NAMES, name) for name in names):
+        return Kind.GGUF if exports[Kind.GGUF] else Kind.OTHER
+    exports[Kind.OTHER] += [path for path in files if name_of(path).startswith("openvino_")]
+    for kind, paths in exports.items():
+        if paths:
+            return None if _has_own_weights(files, paths) else kind
     return None
 
 
-def _is_ctranslate(files: Files) -> bool:
-    return any(name.partition(".")[0] in ("vocabulary", "shared_vocabulary") for name in files.names_in(""))
+def _has_own_weights(files: Files, exported: list[str]) -> bool:
+    """Whether the exports are extras beside torch weights, which then are misnamed or lie in a module's folder."""
+    if "modules.json" in files and any(path.startswith("0_") and _is_standard(name_of(path)) for path in files):
+        return True
+    in_root = any(not folder_of(path) for path in exported)
+    suffixes = ".safetensors" if in_root else (*WEIGHT_SUFFIXES, ".safetensor")
+    largest = max(map(files.size, exported))
+    return any(
+        name.endswith(suffixes) and ("model" in name.lower() or files.size(name) > largest)
+        for name in files.names_in("")
+        if not name.startswith(("optimizer", "training_args"))
+    )
+
+
+def _fields(files: Files, path: str) -> dict[str, object]:
+    return file.mapping() if (file := files.json(path)) else {}
 
 
 def _saved_by_mlx(files: Files) -> bool:
     name = next((name for name in files.names_in("") if name.endswith(".safetensors")), "")
+    if not name:
+        return not has_weights(files, "", TRANSFORMERS) and "model_index.json" not in files
     weights = files.weights(name)
     return not weights or (weights.metadata or {}).get("format") != "pt"
 
 
-def _model_kind(files: Files, library: str, chosen: bool) -> Kind | None:
-    config = files.json("config.json")
-    fields = config.mapping() if config else {}
+def _model_kind(files: Files, library: str, tags: set[str], chosen: bool) -> Kind | None:
+    fields = _fields(files, "config.json")
     full_weights = has_weights(files, "", TRANSFORMERS) or has_weights(files, "", DIFFUSERS)
     if not full_weights and ("adapter_config.json" in files or has_weights(files, "", PEFT)):
         return Kind.ADAPTER
     if "config.json" not in files:
         if any(name_of(path) == "adapter_config.json" and path.count("/") == 1 for path in files) and not full_weights:
             return Kind.ADAPTER
-        if has_weights(files, "", TRANSFORMERS) and (library == "transformers" or "tokenizer_config.json" in files):
+        is_meant = library in ("transformers", "sentence-transformers") or "tokenizer_config.json" in files
+        if has_weights(files, "", TRANSFORMERS) and is_meant:
             return Kind.TRANSFORMERS_MODEL
         return Kind.DIFFUSERS_MODEL if has_weights(files, "", DIFFUSERS) and library == "diffusers" else None
-    if "pretrained_cfg" in fields and "model_type" not in fields:
+    is_timm = "pretrained_cfg" in fields or {"architecture", "input_size", "first_conv"} <= fields.keys()
+    if is_timm and "model_type" not in fields:
         return Kind.TIMM
+    if not full_weights and not chosen and _are_loose_files(files, tags):
+        return Kind.WEIGHT_FILES
     if "_class_name" in fields or "_diffusers_version" in fields or has_weights(files, "", DIFFUSERS):
         return Kind.TRANSFORMERS_MODEL if catalog.is_model_type(fields.get("model_type")) else Kind.DIFFUSERS_MODEL
+    weighted = any(path.endswith(WEIGHT_SUFFIXES) for path in files)
     signs = {"architectures", "transformers_version", "auto_map"} & fields.keys()
     if signs or catalog.is_model_type(fields.get("model_type")) or library == "transformers":
-        is_tokenizer = not chosen and "architectures" not in fields and _has_tokenizer(files)
-        weighted = any(path.endswith(WEIGHT_SUFFIXES) for path in files)
-        return Kind.TOKENIZER if is_tokenizer and not weighted else Kind.TRANSFORMERS_MODEL
-    if config is None and (full_weights or _has_tokenizer(files)):
-        return Kind.TRANSFORMERS_MODEL
-    return Kind.OTHER if any(path.endswith((*WEIGHT_SUFFIXES, *OTHER_WEIGHTS)) for path in files) else None
+        says_so = "architectures" not in fields or library == "tokenizers" or tags & {"tokenizer", "tokenizers"}
+        is_tokenizer = says_so and not (chosen and library == "transformers") and _has_tokenizer(files)
+        return Kind.TOKENIZER if is_tokenizer and not (weighted or full_weights) else Kind.TRANSFORMERS_MODEL
+    # An unreadable config cannot say whose it is. Beside loose files it is mostly there to have downloads counted.
+    if files.json("config.json") is None and (full_weights or _has_tokenizer(files) or not weighted):
+        return Kind.DIFFUSERS_MODEL if library == "diffusers" and not full_weights else Kind.TRANSFORMERS_MODEL
+    return Kind.OTHER if full_weights else None
+
+
+def _are_loose_files(files: Files, tags: set[str]) -> bool:
+    """Whether the weights are LoRAs or single files, whatever config was copied in beside them."""
+    names = [name.lower() for name in files.names_in("") if name.endswith(WEIGHT_SUFFIXES)]
+    names = [name for name in names if name != "training_args.bin"]
+    if tags & {"comfyui", "diffusion-single-file"}:
+        return any(path.endswith(WEIGHT_SUFFIXES) for path in files)
+    is_lora = tags & {"lora", "template:sd-lora", "template:diffusion-lora"} or all("lora" in name for name in names)
+    return bool(names and is_lora)
 
 
 def _has_tokenizer(files: Files) -> bool:
     return "tokenizer_config.json" in files or "tokenizer.json" in files
 
 
-def _kind_without_config(files: Files) -> Kind:
-    if any(name.endswith(WEIGHT_SUFFIXES) and name != "training_args.bin" for name in files.names_in("")):
+def _kind_without_config(files: Files, card: Card) -> Kind:
+    names = files.names_in("")
+    if any(name.endswith(WEIGHT_SUFFIXES) and name != "training_args.bin" for name in names):
         return Kind.WEIGHT_FILES
-    weighted = any(path.endswith(WEIGHT_SUFFIXES) for path in files)
+    weighted = any(path.endswith(WEIGHT_SUFFIXES) and path != "training_args.bin" for path in files)
     if weighted and nested_models(files):
         return Kind.COLLECTION
-    if _has_tokenizer(files):
+    if _has_tokenizer(files) or any(name.endswith("processor_config.json") for name in names):
         return Kind.TOKENIZER
     if weighted:
         return Kind.WEIGHT_FILES
-    return Kind.OTHER if any(path.endswith(OTHER_WEIGHTS) for path in files) else Kind.NOT_A_MODEL
+    if any(path.endswith(ALL_WEIGHTS) and path != "training_args.bin" for path in files):
+        return Kind.OTHER
+    if any(re.fullmatch(ACCESSORIES, name) for name in names) or any(name_of(p) == "tokenizer.json" for p in files):
+        return Kind.OTHER
+    # In what is laid out for the Hub, a large file of any other format may be a model.
+    large = [path for path in files if files.size(path) >= LARGE_FILE and not path.endswith(DATA_FILES)]
+    is_published = card.data or ".gitattributes" in files
+    return Kind.OTHER if is_published and any(map(_may_hold_a_model, large)) else Kind.NOT_A_MODEL

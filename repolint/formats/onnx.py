@@ -1,0 +1,51 @@
+"""The outer frame of an ONNX file, and the files that its tensors lie in. The graph itself is not parsed."""
+
+import re
+
+from repolint.formats import Malformed
+from repolint.formats.stand_in import stand_in
+
+GRAPH = 7 << 3 | 2
+BEFORE_GRAPH = {1 << 3, 5 << 3, *(field << 3 | 2 for field in (2, 3, 4, 6, 8, 14))}
+LENGTH = rb"[\x80-\xff]?[\x00-\x7f]"
+# A TensorProto's external_data entries, followed by data_location = EXTERNAL.
+EXTERNAL = (
+    rb"\n\x08location\x12%b([^\x00-\x1f]{1,500}?)(?:j.\n\x06offset\x12.(\d{1,19}))?"
+    rb"(?:j.\n\x06length\x12.(\d{1,19}))?(?:j.\n\x08checksum\x12.\w{1,99}?)?p\x01" % LENGTH
+)
+
+
+def check_frame(head: bytes, size: int) -> None:
+    """Raises Malformed for a stand-in, or for a graph that ends beyond the file. Other content is let through."""
+    if fault := stand_in(head, size):
+        raise fault
+    if not head.startswith(b"\x08"):  # every exporter starts with ir_version
+        return
+    position = 0
+    while position < len(head) and ((tag := head[position]) == GRAPH or tag in BEFORE_GRAPH):
+        value, position = _varint(head, position + 1)
+        if tag & 7:
+            position += value
+        if tag == GRAPH:
+            if position > size:
+                cause = f"is cut short: it has {size:,} bytes, and its graph needs {position:,}"
+                raise Malformed(cause, "upload or copy the file again")
+            return
+
+
+def external_data(data: bytes) -> dict[str, int]:
+    """Each file that tensors lie in, with the size that they need it to have."""
+    needed: dict[str, int] = {}
+    for location, offset, length in re.findall(EXTERNAL, data, re.DOTALL):
+        name = location.decode("utf-8", "replace")
+        needed[name] = max(needed.get(name, 0), int(offset or 0) + int(length or 0))
+    return needed
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for number, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * number
+        if byte < 0x80:
+            return value, position + number + 1
+    return 0, len(data)

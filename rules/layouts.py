@@ -1,0 +1,239 @@
+"""Repos for other loaders than transformers and diffusers, and folders that hold no model."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from repolint.formats import onnx
+from repolint.formats.json_file import JsonFile
+from repolint.loading.names import WEIGHT_SUFFIXES
+from repolint.paths import folder_of, join, leaves_folder, name_of, normal
+from repolint.repo.files import Files
+from repolint.repo.kind import ALL_WEIGHTS, JUDGED_LIBRARIES, Kind, is_checkpoint, library_of, nested_models
+from repolint.repo.layout import export_severity, files_ending, is_no_model, is_remote, within
+from repolint.repo.model import Repo, view
+from repolint.vocabulary import Problem, Severity, Skip, Span, rule
+from repolint.wording import count, listed, shown
+
+ONNX_FILES = 128
+ONNX_HEAD_BYTES = 4096
+# A graph whose tensors lie in other files is small. A larger file holds weights, and only its head is read.
+ONNX_GRAPH_BYTES = 4 * 2**20
+ONNX_REMOTE_BYTES = 16 * 2**20
+ONNX_LOCAL_BYTES = 256 * 2**20
+
+FORMATS = {Kind.GGUF: "GGUF", Kind.ONNX: "ONNX", Kind.MLX: "MLX", Kind.MISTRAL: "Mistral"}
+UNJUDGED = (*FORMATS, Kind.OTHER, Kind.WEIGHT_FILES, Kind.COLLECTION, Kind.TIMM)
+TIMM_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+TIMM_CALL = ['timm.create_model("hf-hub:...", pretrained=True)']
+
+
+@rule(Severity.ERROR)
+def not_a_model(repo: Repo) -> Iterator[Problem]:
+    """The target holds no model, adapter or tokenizer."""
+    if is_no_model(repo):
+        what = "no weights, model config or tokenizer" if len(repo.files) else "no files"
+        remedy = "name the folder that the model was saved to; if it is on another branch, pass --revision"
+        yield Problem(f"this is not a model repo: it has {what}", at="", help=remedy)
+
+
+@rule(Severity.WARNING)
+def model_in_subfolder(repo: Repo) -> Iterator[Problem | Skip]:
+    """The repo's only model lies in a subfolder, where `from_pretrained` does not look."""
+    if repo.kind not in (*UNJUDGED, Kind.TOKENIZER):
+        return
+    holders = {folder_of(path) for path in repo.files if path.endswith(WEIGHT_SUFFIXES)}
+    for folder in list(holders):
+        while folder := folder_of(folder):
+            holders.add(folder)
+    folders = [folder for folder in nested_models(repo.files) if folder in holders]
+    if folders := [folder for folder in folders if not is_checkpoint(f"{folder}/")] or folders:
+        what = f"{count(folders, 'model')} in subfolders ({listed(folders, 5)})"
+        yield Skip(what, f"check each on its own, as with --subfolder {folders[0]}")
+    if len(folders) == 1 and repo.kind is Kind.COLLECTION:
+        yield Problem(
+            f"the only model is in {folders[0]}/, so a load by the repo's name alone fails",
+            at=folders[0],
+            help="move its files to the root, or tell users to pass subfolder=",
+        )
+
+
+@rule(Severity.WARNING)
+def other_loader(repo: Repo) -> Iterator[Problem | Skip]:
+    """The repo is in another loader's format, though its card or config suggests transformers or diffusers."""
+    if repo.kind not in (*FORMATS, Kind.OTHER, Kind.WEIGHT_FILES):
+        return
+    library = library_of(repo.card)
+    if repo.kind is Kind.WEIGHT_FILES:
+        yield Skip("whether the weight files fit a model", "they are loaded by name, into a model that the user picks")
+    elif repo.kind is not Kind.GGUF:
+        reason = "only its files were checked; if transformers or diffusers should load it, set `library` in the config"
+        yield Skip(f"loading the repo with {FORMATS.get(repo.kind, 'its own library')}", reason)
+    claimed = library in JUDGED_LIBRARIES
+    if repo.kind not in FORMATS or not (claimed or "config.json" in repo.files):
+        return
+    if repo.kind is Kind.MLX or any(name.endswith(".safetensors") for name in repo.files.names_in("")):
+        message = f"the weights are in {FORMATS[repo.kind]} format, which {library if claimed else 'transformers'}"
+        yield Problem(f"{message} may not load", "", "say in the card what loads them", severity=Severity.INFO)
+        return
+    # An export in onnx/ is an extra by convention, so here the weights may have been left out by mistake.
+    told = {"onnx", "onnxruntime", "transformers.js"} & {tag.lower() for tag in repo.card.strings("tags")}
+    is_extra = repo.kind is Kind.ONNX and not any(name.endswith(".onnx") for name in repo.files.names_in(""))
+    is_suspect = claimed and is_extra and not told and "config.json" in repo.files
+    yield Problem(
+        f"there are only {FORMATS[repo.kind]} weights, so a plain load with {library if claimed else 'transformers'}"
+        " fails",
+        at=repo.card.at("library_name") if claimed else "config.json",
+        help="upload the torch weights if they belong here; otherwise name the right library_name in the card",
+        severity=Severity.WARNING if is_suspect else Severity.INFO,
+    )
+
+
+@rule(Severity.ERROR)
+def incomplete_weights(repo: Repo) -> Iterator[Problem]:
+    """A repo for another loader has no weights, or lacks some of a numbered set."""
+    if repo.kind not in UNJUDGED:
+        return
+    if repo.kind in FORMATS and not any(path.endswith(ALL_WEIGHTS) for path in repo.files):
+        config = repo.files.json("config.json")
+        severity = None if config and config.sequence("architectures") else Severity.WARNING
+        yield Problem(f"this {FORMATS[repo.kind]} repo has no weights", "", "upload them", severity=severity)
+    sets: dict[tuple[str, int], set[int]] = defaultdict(set)
+    for path in files_ending(repo, ".safetensors"):
+        if name := re.fullmatch(r"(.*)-([0-9]{5})-of-([0-9]{5})\.safetensors", path):
+            sets[name[1], int(name[3])].add(int(name[2]))
+    # Some exporters count from 0, up to the total or one below it.
+    short = [(stem, total) for (stem, total), numbers in sets.items() if len(numbers) < total]
+    whole = {stem for stem, _ in sets.keys() - short}
+    for stem, total in short:
+        absent = next(number for number in range(1, total + 1) if number not in sets[stem, total])
+        is_model = repo.kind in (Kind.MLX, Kind.MISTRAL) and not folder_of(stem)
+        is_stale = stem in whole or f"{stem}.safetensors" in repo.files
+        yield Problem(
+            f"only {len(sets[stem, total])} of the {total} shards of {name_of(stem)} are there",
+            at=f"{stem}-{absent:05}-of-{total:05}.safetensors",
+            help="delete this stale set" if is_stale else "upload every shard",
+            severity=None if is_model and not is_stale else Severity.WARNING,
+        )
+
+
+@rule(Severity.ERROR)
+def damaged_onnx(repo: Repo) -> Iterator[Problem | Skip]:
+    """An ONNX file is empty, cut short, or a stand-in for the real file."""
+    groups = defaultdict(list)
+    for path in _onnx_files(repo):
+        if fault := repo.files.fault(path, "onnx"):
+            groups[fault.cause, fault.remedy].append(path)
+    for (cause, remedy), (path, *others) in groups.items():
+        evidence = [f"likewise {listed(others, 2)}"] if others else []
+        yield Problem(f"{name_of(path)} {cause}", path, remedy, evidence, _session(path), export_severity(repo))
+    if unread := files_ending(repo, ".onnx")[ONNX_FILES:]:
+        yield Skip(count(unread, "ONNX file"), f"only the first {ONNX_FILES} are read")
+
+
+@rule(Severity.ERROR)
+def missing_onnx_data(repo: Repo) -> Iterator[Problem]:
+    """An ONNX file keeps its tensors in another file, which is absent or too short."""
+    for path, needed in _onnx_files(repo).items():
+        for location, length in needed.items():
+            data = join(folder_of(path), normal(location))
+            remedy = "upload the data file beside it, under that name"
+            if leaves_folder(location):
+                data, cause, remedy = path, "outside its folder", "export it again, with a bare file name as location"
+            elif data not in repo.files:
+                cause = "absent"
+            elif (size := repo.files.size(data)) < length:
+                cause, remedy = f"{size:,} bytes long, not {length:,}", "upload it again, or run `git lfs pull`"
+            else:
+                continue
+            message = f"{name_of(path)} keeps tensors in {shown(location)}, which is {cause}"
+            yield Problem(message, data, remedy, (), _session(path), export_severity(repo))
+            break
+
+
+@rule(Severity.ERROR, unless=["invalid-json"])
+def broken_timm_repo(repo: Repo) -> Iterator[Problem]:
+    """A timm repo lacks the config or the weights that `create_model` downloads."""
+    if repo.kind is not Kind.TIMM:
+        return
+    config = repo.files.json("config.json")
+    if "config.json" not in repo.files and any(name in repo.files for name in TIMM_WEIGHTS):
+        remedy = "save the model with timm's save_for_hf"
+        yield Problem("the timm model has no config.json", "config.json", remedy, (), TIMM_CALL, Severity.WARNING)
+    if config is None or not {"architecture", "pretrained_cfg"} & config.mapping().keys():
+        return
+    if not config.string("architecture"):
+        remedy = "set it to the name that create_model knows the model by"
+        yield Problem("config.json names no architecture", config.at("architecture"), remedy, (), TIMM_CALL)
+    if not (path := _timm_weights(repo)):
+        others = [name for name in repo.files.names_in("") if name.endswith(ALL_WEIGHTS)]
+        # timm's own entries may name such a file.
+        is_named = config.get("pretrained_cfg", "hf_hub_filename") or any("open_clip" in name for name in others)
+        remedy = f"save {others[0]} under that name" if others else "upload the weights"
+        severity = Severity.WARNING if others and is_named else None
+        yield Problem("the timm model has no model.safetensors", TIMM_WEIGHTS[0], remedy, (), TIMM_CALL, severity)
+    elif path.endswith(".bin") and (weights := repo.files.weights(path)) and weights.damage:
+        yield Problem(f"{path} {weights.cause}", path, "upload the file again", (), TIMM_CALL)
+
+
+@rule(Severity.ERROR)
+def timm_head_mismatch(repo: Repo) -> Iterator[Problem]:
+    """A timm config declares another number of classes than the weights have."""
+    config = repo.files.json("config.json") if repo.kind is Kind.TIMM else None
+    weights = repo.files.weights(_timm_weights(repo)) if config else None
+    if not (config and weights and weights.tensors):
+        return
+    inner = ("pretrained_cfg",) if "pretrained_cfg" in config.mapping() else ()
+    outer = ("num_classes",) if "num_classes" in config.mapping() else (*inner, "num_classes")
+    head = config.string(*inner, "classifier") or config.string(*inner, "classifier", 0)
+    if not head or config.get(*inner, "label_offset"):
+        return
+    tensor = weights.tensors.get(f"{head}.weight")
+    for keys in (outer, ("model_args", "num_classes")):
+        if not (classes := config.integer(*keys)):
+            continue
+        if tensor and tensor.shape and tensor.shape[0] != classes:
+            message = f"num_classes is {classes:,}, and the weights' classifier has {tensor.shape[0]:,}"
+            yield Problem(message, config.at(*keys), f"set it to {tensor.shape[0]}", (), TIMM_CALL)
+            return
+        if not tensor and not any(other.shape[:1] == (classes,) for other in weights.tensors.values()):
+            message = f"num_classes is {classes:,}, and the weights have no such classifier"
+            yield Problem(message, config.at(*keys), "for a backbone, set it to 0", severity=Severity.WARNING)
+            return
+    yield from _timm_labels(config, config.integer(*outer))
+
+
+def _timm_labels(config: JsonFile, classes: int | None) -> Iterator[Problem]:
+    if classes and (labels := config.sequence("label_names")) and len(labels) != classes:
+        message = f"there are {count(labels, 'label name')} for {count(classes, 'class', 'classes')}"
+        yield Problem(message, config.at("label_names"), "give each class one name", severity=Severity.WARNING)
+
+
+def _timm_weights(repo: Repo) -> str:
+    return next((name for name in TIMM_WEIGHTS if name in repo.files), "")
+
+
+def _session(path: str) -> list[str]:
+    return [f'onnxruntime.InferenceSession("{path}")']
+
+
+@view
+def _onnx_files(repo: Repo) -> dict[str, dict[str, int]]:
+    """Each ONNX file, with the data files that it is seen to need."""
+    files = repo.files
+    if not (paths := files_ending(repo, ".onnx")[:ONNX_FILES]):
+        return {}
+    small = sorted((path for path in paths if files.size(path) <= ONNX_GRAPH_BYTES), key=files.size)
+    whole = within(files, small, ONNX_FILES, ONNX_REMOTE_BYTES if is_remote(files) else ONNX_LOCAL_BYTES)
+    spans = [
+        Span(path, 0, min(files.size(path), ONNX_GRAPH_BYTES if path in whole else ONNX_HEAD_BYTES)) for path in paths
+    ]
+    files.source.prefetch(spans)
+    return {span.path: files.once(span.path, "onnx", partial(_read_onnx, files, span)) or {} for span in spans}
+
+
+def _read_onnx(files: Files, span: Span) -> dict[str, int]:
+    data = files.read(span)
+    onnx.check_frame(data[:ONNX_HEAD_BYTES], files.size(span.path))
+    return onnx.external_data(data)
