@@ -1,0 +1,191 @@
+"""A GGUF file's header, as llama.cpp reads it. Nothing says how long it is, so it is parsed as it arrives."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from repolint import catalog
+from repolint.formats import Malformed, impostors
+from repolint.formats.stand_in import stand_in
+from repolint.wording import shown
+
+AGAIN = "upload or copy the file again"
+CONVERT = "convert the model again"
+SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+UINT32, STRING, ARRAY = 4, 8, 9
+PLAIN_TYPES = (0, 1, 30)  # F32, F16, BF16
+NEWEST_VERSION = 3
+MOST_DIMENSIONS = 8  # ggml has four, and ComfyUI's video models five
+MOST_ENTRIES = 500_000
+LONG_ARRAY = 1000
+
+
+class Unread(Exception):
+    """The header runs past what may be read."""
+
+
+class Array(NamedTuple):
+    length: int
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]  # the fastest dimension first
+    type: int
+    offset: int
+
+    @property
+    def size(self) -> int | None:
+        block, width = catalog.section("gguf")["types"].get(str(self.type), (0, 0))
+        return math.prod(self.shape) // block * width if block and not (self.shape or (1,))[0] % block else None
+
+
+class Header(NamedTuple):
+    version: int
+    big_endian: bool
+    metadata: dict[str, Any]  # of an array, only its length
+    tensors: dict[str, TensorInfo]
+    length: int
+
+    def integer(self, key: str) -> int | None:
+        return value if type(value := self.metadata.get(key)) is int else None
+
+
+class Cursor:
+    """`extend(data, end)` gives the file's first `end` bytes or more, or raises Unread.
+
+    `seen` holds the long string arrays of other files: the quantizations of a model share its vocabulary, and
+    comparing it is far faster than stepping through it.
+    """
+
+    def __init__(self, head: bytes, size: int, extend: Callable[[bytes, int], bytes], seen: dict[int, bytes]) -> None:
+        self.data, self.size, self.extend, self.seen = head, size, extend, seen
+        self.position, self.order = 0, "<"
+
+    def reach(self, end: int) -> None:
+        if end > self.size:
+            raise Malformed("is cut short or corrupt: its header runs past the end of the file", AGAIN)
+        if end > len(self.data):
+            self.data = self.extend(self.data, end)
+
+    def skip(self, length: int) -> int:
+        start = self.position
+        self.position += length
+        self.reach(self.position)
+        return start
+
+    def number(self, code: str) -> Any:
+        start = self.skip(struct.calcsize(code))
+        return struct.unpack_from(self.order + code, self.data, start)[0]
+
+    def string(self) -> str:
+        start = self.skip(self.number("Q"))
+        return self.data[start : self.position].decode("utf-8", "replace")
+
+    def value(self, kind: int) -> Any:
+        if kind in SCALARS:
+            return self.number(SCALARS[kind])
+        if kind == STRING:
+            return self.string()
+        if kind == ARRAY:
+            kind, length = self.number("I"), self.number("Q")
+            if kind in SCALARS:
+                self.skip(length * struct.calcsize(SCALARS[kind]))
+                return Array(length)
+            if kind == STRING:
+                self._skip_strings(length)
+                return Array(length)
+        raise Malformed(f"has a metadata value of type {kind}, which llama.cpp does not read", CONVERT)
+
+    def _skip_strings(self, count: int) -> None:
+        start = position = self.position
+        self.reach(start + 8 * count)
+        if (known := self.seen.get(count)) and self.data.startswith(known, start):
+            self.position += len(known)
+            return
+        unpack, data = struct.Struct(f"{self.order}Q").unpack_from, self.data
+        last = len(data) - 8
+        for _ in range(count):
+            if position > last:
+                self.reach(position + 8)
+                data, last = self.data, len(self.data) - 8
+            position += 8 + unpack(data, position)[0]
+        self.skip(position - start)
+        if count >= LONG_ARRAY:
+            self.seen[count] = self.data[start:position]
+
+
+def parse(cursor: Cursor) -> Header:
+    """Raises Malformed or Unread. Of a version that we do not know, only the number is read."""
+    _check_magic(cursor.data, cursor.size)
+    cursor.skip(4)
+    version = cursor.number("I")
+    if version and not version & 0xFFFF:
+        cursor.order, version = ">", int.from_bytes(cursor.data[4:8], "big")
+    if not 0 < version < 100:
+        raise Malformed("has a corrupt header: its version is no GGUF version", AGAIN)
+    if not 2 <= version <= NEWEST_VERSION:
+        return Header(version, cursor.order == ">", {}, {}, 8)
+    tensor_count, key_count = cursor.number("Q"), cursor.number("Q")
+    cursor.reach(cursor.position + 24 * tensor_count + 13 * key_count)
+    if tensor_count + key_count > MOST_ENTRIES:
+        raise Unread
+    metadata, tensors = _metadata(cursor, key_count), _tensors(cursor, tensor_count)
+    header = Header(version, cursor.order == ">", metadata, tensors, cursor.position)
+    _check_data(header, cursor.size)
+    return header
+
+
+def _check_magic(head: bytes, size: int) -> None:
+    if head.startswith(b"GGUF"):
+        return
+    if fault := stand_in(head, size):
+        raise fault
+    if head[:4] in (b"lmgg", b"fmgg", b"tjgg"):
+        raise Malformed("is in the GGML format that came before GGUF", CONVERT)
+    if impostors.is_safetensors(head, size) or impostors.is_torch_pickle(head):
+        raise Malformed("is a torch checkpoint that was renamed, not converted", "run convert_hf_to_gguf.py")
+    raise Malformed("does not start with GGUF", f"{AGAIN}; to split a file, use llama-gguf-split")
+
+
+def _metadata(cursor: Cursor, count: int) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    for _ in range(count):
+        key, kind = cursor.string(), cursor.number("I")
+        if key in metadata:
+            raise Malformed(f"has the key {shown(key)} twice", CONVERT)
+        metadata[key] = value = cursor.value(kind)
+        if key == "general.alignment" and (kind != UINT32 or value.bit_count() != 1):
+            raise Malformed(f"has the alignment {shown(value)}, where a uint32 power of two belongs", CONVERT)
+    return metadata
+
+
+def _tensors(cursor: Cursor, count: int) -> dict[str, TensorInfo]:
+    tensors = {}
+    for _ in range(count):
+        name, dimensions = cursor.string(), cursor.number("I")
+        if name in tensors:
+            raise Malformed(f"has the tensor {shown(name)} twice", CONVERT)
+        if dimensions > MOST_DIMENSIONS:
+            raise Malformed(f"has a corrupt header: a tensor has {dimensions:,} dimensions", AGAIN)
+        start = cursor.skip(8 * dimensions + 12)
+        *shape, kind, offset = struct.unpack_from(f"{cursor.order}{dimensions}QIQ", cursor.data, start)
+        tensors[name] = TensorInfo(tuple(shape), kind, offset)
+    return tensors
+
+
+def _check_data(header: Header, size: int) -> None:
+    alignment = header.metadata.get("general.alignment", 32)
+    end, previous, sizes_hold = 0, None, True
+    for name, tensor in sorted(header.tensors.items(), key=lambda item: item[1].offset):
+        if tensor.offset % alignment:
+            raise Malformed(f"has the tensor {shown(name)} at an offset that is no multiple of {alignment}", CONVERT)
+        if previous and tensor.offset < end:
+            if previous.type in PLAIN_TYPES:
+                raise Malformed(f"has the tensor {shown(name)} inside the one before it", CONVERT)
+            sizes_hold = False  # a fork of llama.cpp gives this type's number another meaning
+        end, previous = tensor.offset + (tensor.size or 0), tensor
+    if previous:
+        needed = header.length + -header.length % alignment + (end if sizes_hold else previous.offset)
+        if needed > size:
+            raise Malformed(f"is cut short: it has {size:,} bytes, and its tensors need {needed:,}", AGAIN)
