@@ -1,0 +1,85 @@
+"""What each pipeline's source asks of its components on every call, whatever the arguments."""
+
+import ast
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import diffusers
+
+from scripts.catalog.diffusers import classes_of
+from scripts.catalog.hierarchy import is_stand_in
+
+MEMBERS = ("scale_model_input", "init_noise_sigma", "add_noise", "scale_noise")
+BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.BoolOp, ast.FunctionDef, ast.Lambda)
+
+
+def body_of(cls: Any, method: str) -> list[ast.stmt]:
+    function = inspect.unwrap(getattr(cls, method))
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function)).lstrip()).body[0]
+    return tree.body if isinstance(tree, ast.FunctionDef) else []
+
+
+def always_run(nodes: Any) -> Iterator[ast.AST]:
+    """The nodes outside any branch, and those that decode the output."""
+    for node in nodes:
+        if isinstance(node, ast.If):
+            test = ast.unparse(node.test)
+            if test == "output_type == 'latent'":
+                yield from always_run(node.orelse)
+            elif test in ("not output_type == 'latent'", "output_type != 'latent'"):
+                yield from always_run(node.body)
+        elif not isinstance(node, BRANCHES):
+            yield node
+            yield from always_run(ast.iter_child_nodes(node))
+
+
+def scheduler_needs(nodes: list[ast.AST], source: str) -> set[str]:
+    needs = set()
+    has_sigmas = any(
+        isinstance(node, ast.Assign) and re.match(r"sigmas = np\.linspace\(", ast.unparse(node)) for node in nodes
+    )
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and node.attr in MEMBERS and ast.unparse(node.value) == "self.scheduler":
+            needs.add(node.attr)
+        elif isinstance(node, ast.Call):
+            called, named = ast.unparse(node.func), {keyword.arg for keyword in node.keywords if keyword.arg}
+            if called in ("self.scheduler.step", "self.scheduler.set_timesteps"):
+                needs |= {f"{called.rpartition('.')[2]}:{name}" for name in named}
+            elif called == "retrieve_timesteps":
+                needs |= {f"set_timesteps:{name}" for name in named & ({"mu", "sigmas"} if has_sigmas else {"mu"})}
+    if "use_flow_sigmas" in source:  # it then leaves the sigmas to the scheduler
+        needs.discard("set_timesteps:sigmas")
+    return needs
+
+
+def describe_pipeline(cls: Any) -> dict[str, Any]:
+    source = "\n".join(
+        inspect.getsource(base) for base in cls.__mro__[: cls.__mro__.index(diffusers.DiffusionPipeline)]
+    )
+    call = list(always_run(body_of(cls, "__call__")))
+    sums = {ast.unparse(node.right) for node in call if isinstance(node, ast.BinOp)}
+    views = [ast.unparse(node) for node in call if isinstance(node, ast.Attribute | ast.Call)]
+    swaps = re.search(r"\bscheduler = \w+(\.from_config)?\(", "\n".join(map(ast.unparse, body_of(cls, "__init__"))))
+    steps = any(text.startswith("self.scheduler.step(") for text in views)
+    facts = {
+        "scheduler": [] if swaps else sorted(scheduler_needs(call, source)),
+        "steps": steps and not swaps,
+        "no_mu": steps and not swaps and not re.search(r"\bmu\b", source),
+        "shift_factor": "self.vae.config.shift_factor" in sums,
+        "latents_mean": any(
+            text.startswith("torch.tensor(self.vae.config.latents_mean).view(1, self.vae.config.z_dim,")
+            for text in views
+        ),
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def describe() -> dict[str, Any]:
+    rows = {}
+    for name, cls in classes_of(diffusers).items():
+        if not is_stand_in(cls) and issubclass(cls, diffusers.DiffusionPipeline) and "__call__" in vars(cls):
+            rows[name] = describe_pipeline(cls)
+    return {"pipelines": {name: row for name, row in rows.items() if row}}

@@ -1,0 +1,118 @@
+"""The values that each scheduler refuses, found by building and stepping the real class."""
+
+import inspect
+import re
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import diffusers
+import torch
+
+from scripts.catalog.components import parameters
+from scripts.catalog.diffusers import classes_of
+from scripts.catalog.hierarchy import is_stand_in
+
+NONSENSE = "?"
+STEPS = 4
+BETAS = [0.001] * 1000
+METHODS = ("scale_model_input", "add_noise", "scale_noise", "set_timesteps", "step")
+# Settings that a constructor may refuse together. Each class is asked whether it does.
+CLASHES: list[dict[str, Any]] = [
+    {"use_karras_sigmas": True, "use_exponential_sigmas": True},
+    {"use_karras_sigmas": True, "use_beta_sigmas": True},
+    {"use_exponential_sigmas": True, "use_beta_sigmas": True},
+    *({"algorithm_type": name, "final_sigmas_type": "zero"} for name in ("dpmsolver", "sde-dpmsolver", "deis")),
+]
+
+
+def failure(cls: Any, **config: Any) -> tuple[str, int | None] | None:
+    """When a config fails, "load" or "call", and at which line."""
+    stage = "load"
+    try:
+        scheduler = cls(**config)
+        stage = "call"
+        shifts = config.get("use_dynamic_shifting") is True and "mu" in parameters(cls.set_timesteps)
+        scheduler.set_timesteps(STEPS, **({"mu": 0.5} if shifts else {}))
+        sample = torch.ones(1, 2, 2, 2)
+        for timestep in scheduler.timesteps[:STEPS]:
+            if hasattr(scheduler, "scale_model_input"):
+                scheduler.scale_model_input(sample, timestep)
+            scheduler.step(sample / 2, timestep, sample)
+    except Exception as error:  # noqa: BLE001 - whatever the class raises, it has refused the config
+        return stage, list(traceback.walk_tb(error.__traceback__))[-1][1]
+    return None
+
+
+def probes(default: Any) -> dict[str, Any]:
+    if isinstance(default, str):
+        return {"word": NONSENSE, "null": None}
+    if type(default) is int:
+        return {"text": str(default), "null": None, "float": float(default), "zero": 0, "negative": -1}
+    return {"text": str(default), "null": None} if type(default) is float else {}
+
+
+def contexts(cls: Any, fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Single settings under which another field might go unread."""
+    for name, default in parameters(cls.__init__).items():
+        if isinstance(default, bool):
+            yield name, not default
+        elif name == "trained_betas":
+            yield name, BETAS
+        else:
+            yield from ((name, word) for word in fields.get(name, {}).get("words", ()) if word != default)
+
+
+def describe_fields(cls: Any) -> dict[str, Any]:
+    words = sorted(
+        set(re.findall(r"""["']([a-z][\w+-]{1,30})["']""", inspect.getsource(inspect.getmodule(cls) or cls)))
+    )
+    defaults = parameters(cls.__init__)
+    fields: dict[str, Any] = {}
+    for name, default in defaults.items():
+        failures = {kind: failure(cls, **{name: value}) for kind, value in probes(default).items()}
+        if refused := {kind: found[0] for kind, found in failures.items() if found}:
+            fields[name] = {"refuses": refused}
+        if nonsense := failures.get("word"):
+            # A word that fails elsewhere than nonsense does is known, and needs other settings beside it.
+            fields[name]["words"] = [word for word in words if failure(cls, **{name: word}) != nonsense]
+    for name, field in fields.items():
+        bad = probes(defaults[name])[next(iter(field["refuses"]))]
+        field["unless"] = [
+            [other, "any" if value is BETAS else value]
+            for other, value in contexts(cls, fields)
+            if other != name and not failure(cls, **{name: bad, other: value})
+        ]
+    return fields
+
+
+def offers(cls: Any) -> list[str]:
+    """Its methods, as "step", and their parameters, as "step:generator" or "step:*"."""
+    found = ["init_noise_sigma"] if re.search(r"\binit_noise_sigma\b", inspect.getsource(cls)) else []
+    for method in METHODS:
+        if hasattr(cls, method):
+            found.append(method)
+            if method in ("step", "set_timesteps"):
+                found += [f"{method}:{name}" for name in parameters(getattr(cls, method))]
+                found += [f"{method}:*"] if inspect.getfullargspec(getattr(cls, method)).varkw else []
+    return found
+
+
+def describe() -> dict[str, Any]:
+    rows = {}
+    for name, cls in classes_of(diffusers).items():
+        if not is_stand_in(cls) and issubclass(cls, diffusers.SchedulerMixin) and not failure(cls):
+            taken = parameters(cls.__init__).keys()
+            short = failure(cls, trained_betas=BETAS[:10]) if "trained_betas" in taken else None
+            rows[name] = {
+                "fields": describe_fields(cls),
+                "clashes": [
+                    clash
+                    for clash in CLASHES
+                    if clash.keys() <= taken and (failure(cls, **clash) or ("call",))[0] == "load"
+                ],
+                "betas": "trained_betas" in taken,
+                "needs_all_betas": short is not None,
+                "offers": offers(cls),
+            }
+    return {"classes": rows}

@@ -1,0 +1,94 @@
+import pytest
+
+from tests.support import real
+from tests.support.checking import found, report
+from tests.support.fixtures import NULL, fixture
+
+INDEX, UNET = "model_index.json", "unet/config.json"
+
+
+def misfits(repo):
+    """This family's findings alone: these repos change a config and keep the weights."""
+    result = report(repo, select=["fit"])
+    assert result.verdict != "incomplete"
+    return [(finding.rule, finding.severity) for finding in result.findings]
+
+
+@pytest.mark.parametrize(
+    ("name", "channels"), [("Inpaint", 9), ("InstructPix2Pix", 8), ("Depth2Img", 5), ("Upscale", 7)]
+)
+def test_each_pipeline_has_its_own_channels(name, channels):
+    repo = fixture("sd").with_json(INDEX, _class_name=f"StableDiffusion{name}Pipeline")
+    assert misfits(repo.with_json(UNET, in_channels=channels)) == []
+    assert misfits(repo.with_json(UNET, in_channels=6)) == [("latent-channels-mismatch", "error")]
+
+
+def test_unknown_pipeline_is_not_judged_and_own_code_softens():
+    repo = fixture("sd").with_json(UNET, in_channels=9)
+    assert misfits(repo.with_json(INDEX, _class_name="MarigoldDepthPipeline")) == []
+    assert misfits(repo.with_file("pipeline.py", "")) == [("latent-channels-mismatch", "warning")]
+
+
+def test_learned_variance_doubles_the_output():
+    repo = fixture("sd").with_json(UNET, out_channels=8)
+    assert misfits(repo) == [("latent-channels-mismatch", "error")]
+    repo = repo.with_json(INDEX, {"scheduler/1": "DDPMScheduler"})
+    assert misfits(repo.with_json("scheduler/scheduler_config.json", variance_type="learned_range")) == []
+
+
+def test_only_widths_that_a_block_reads_count():
+    repo = fixture("sd")
+    assert misfits(repo.with_json(UNET, cross_attention_dim=32, encoder_hid_dim=12)) == []
+    assert misfits(repo.with_json(UNET, encoder_hid_dim=32)) == [("text-width-mismatch", "error")]
+    assert misfits(repo.with_json(UNET, cross_attention_dim=32, mid_block_type=NULL)) == []
+    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
+    assert misfits(repo.with_json(UNET, blocks, cross_attention_dim=[32, 12])) == []
+
+
+def test_refiner():
+    gone = dict.fromkeys(["text_encoder", "tokenizer"], [NULL, NULL])
+    repo = fixture("sdxl").without(*gone).with_json(INDEX, gone, _class_name="StableDiffusionXLImg2ImgPipeline")
+    assert misfits(repo) == [("text-width-mismatch", "warning")]
+    repo = repo.with_json(UNET, cross_attention_dim=12, projection_class_embeddings_input_dim=30)
+    assert misfits(repo) == [("pooled-width-mismatch", "error")]
+    assert misfits(repo.with_json(INDEX, requires_aesthetics_score=True)) == []
+
+
+@pytest.mark.runtime
+def test_sd3_needs_no_t5():
+    gone = dict.fromkeys(["text_encoder_3", "tokenizer_3"], [NULL, NULL])
+    repo = fixture("sd3").without(*gone).with_json(INDEX, gone)
+    assert misfits(repo) == []
+    real.observe(repo)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"cross_attention_dim": 8}, {"block_out_channels": [16]}, {"conditioning_embedding_out_channels": [4, 4]}],
+    ids=["healthy", "text", "blocks", "image"],
+)
+def test_controlnet(change, tmp_path):
+    import torch
+    from diffusers import ControlNetModel, DiffusionPipeline
+
+    sd = fixture("sd")
+    shared = ("block_out_channels", "down_block_types", "layers_per_block", "norm_num_groups", "cross_attention_dim")
+    config = {name: sd.json(UNET)[name] for name in shared} | {"conditioning_embedding_out_channels": [4]}
+    ControlNetModel(**config | change).save_pretrained(tmp_path / "saved")
+    repo = sd.with_json(
+        INDEX, _class_name="StableDiffusionControlNetPipeline", controlnet=["diffusers", "ControlNetModel"]
+    )
+    for file in (tmp_path / "saved").iterdir():
+        repo = repo.with_file(f"controlnet/{file.name}", file.read_bytes())
+    pipeline = DiffusionPipeline.from_pretrained(repo.write(tmp_path / "repo"))
+
+    def call():
+        pipeline("a cat", image=torch.ones(1, 3, 16, 16), num_inference_steps=1)
+
+    assert found(repo) == ([("controlnet-mismatch", "controlnet/config.json")] if change else [])
+    if change:
+        with pytest.raises(RuntimeError):
+            call()
+    else:
+        call()
