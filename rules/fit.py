@@ -148,9 +148,9 @@ def _controlnet_difference(repo: Repo, control: Piece, unet: Piece) -> tuple[str
     (field, own_widths), (_, widths) = (context_widths(piece.config, UNET_CONTEXT) for piece in (control, unet))
     if own_widths and widths and own_widths[0] != widths[0]:
         return field, widths[0], "the unet reads text of width"
-    if (channels := unet.config.integer("out_channels")) == latent_channels(repo):
-        if channels and control.config.integer("in_channels") not in (channels, None):
-            return "in_channels", channels, "the latents have"
+    channels, reads = unet.config.integer("out_channels"), control.config.integer("in_channels")
+    if channels and channels == latent_channels(repo) and reads not in (channels, None):
+        return "in_channels", channels, "the latents have"
     return None
 
 
@@ -207,10 +207,10 @@ def missing_vae_value(repo: Repo) -> Iterator[Problem]:
             message = f"the pipeline computes with the VAE's {field}, which is {shown(value)}"
             yield _misfit(repo, message, config.at(field), remedy)
             return
-    if (wired := wiring(repo)) and wired.context == UNET_CONTEXT and "scaling_factor" in config.fields:
-        if not isinstance(value := config.get("scaling_factor"), int | float) or not value:
-            message = f"the pipeline divides by the VAE's scaling_factor, which is {shown(value)}"
-            yield _misfit(repo, message, config.at("scaling_factor"), remedy)
+    wired, value = wiring(repo), config.fields.get("scaling_factor", 1)
+    if wired and wired.context == UNET_CONTEXT and not (isinstance(value, int | float) and value):
+        message = f"the pipeline divides by the VAE's scaling_factor, which is {shown(value)}"
+        yield _misfit(repo, message, config.at("scaling_factor"), remedy)
     for field in ("latents_mean", "latents_std") if wanted.get("latents_mean") and channels else ():
         values = config.get(field)
         if (isinstance(values, list) and len(values) != channels) or (values is None and config.declares(field)):

@@ -186,13 +186,17 @@ def quantization_mismatch(repo: Repo) -> Iterator[Problem]:
             message = "the scales are named weight_scale, as vLLM reads them; transformers drops them"
             remedy = "say in the card that the model needs vLLM, or save it as compressed-tensors"
             yield _problem(repo, found, message, found.at(), remedy, (), False)
-        elif not found.is_packed and _expects_packing(found, method) and found.plain:
-            if not any("weight_scale" in held for held in found.modules.values()):
-                # Without a GPU fp8 falls back to plain layers, and diffusers makes 8-bit weights as it loads.
-                sure = method in PROVED and (method, found.library) != (BNB8, "diffusers")
-                message = f"{KEY} says {method}, and the weights are not quantized"
-                remedy = f"remove {KEY}, which a merge or a dequantization left behind"
-                yield _problem(repo, found, message, found.at(), remedy, (), sure and _converts_any(found))
+        elif not found.is_packed and _expects_packing(found, method) and found.plain and not _has_scales(found):
+            # Without a GPU fp8 falls back to plain layers, and diffusers makes 8-bit weights as it loads.
+            sure = method in PROVED and (method, found.library) != (BNB8, "diffusers")
+            message = f"{KEY} says {method}, and the weights are not quantized"
+            remedy = f"remove {KEY}, which a merge or a dequantization left behind"
+            yield _problem(repo, found, message, found.at(), remedy, (), sure and _converts_any(found))
+
+
+def _has_scales(found: Quantization) -> bool:
+    """compressed-tensors can keep float weights beside their scales, and round them as it runs."""
+    return any("weight_scale" in held for held in found.modules.values())
 
 
 def _converts_any(found: Quantization) -> bool:
@@ -238,7 +242,8 @@ def missing_quantization_state(repo: Repo) -> Iterator[Problem]:
             continue
         if lacking:
             first, absent = lacking[0]
-            message = f"{listed(absent)} {'is' if len(absent) == 1 else 'are'} absent from {count(lacking, f'{method} layer')}"
+            verb = "is" if len(absent) == 1 else "are"
+            message = f"{listed(absent)} {verb} absent from {count(lacking, f'{method} layer')}"
             at = found.checkpoint.file_of(f"{first.name}.{next(iter(first.tensors))}")
             names = [layer.name for layer, _ in lacking]
             yield _problem(repo, found, message, at, SAVE_AGAIN, names, method in (*PROVED, FP8))

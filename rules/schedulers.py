@@ -12,6 +12,7 @@ from repolint.vocabulary import Problem, Severity, rule
 from repolint.wording import closest, count, listed, shown
 
 CAUSES = ["components", "configs"]
+OVERRIDDEN = ("steps_offset", "clip_sample_range")  # some pipelines set these, or turn clipping off
 WANTED = {"text": "a number", "null": "a number", "float": "an integer", "zero": "above 0", "negative": "above 0"}
 
 
@@ -56,7 +57,8 @@ def _fault(value: Any, field: dict[str, Any]) -> str | None:
 
 def _problem(repo: Repo, scheduler: Scheduler, field: str, stage: str, message: str, help: str, sure: bool) -> Problem:
     # A value that fails on a step does no harm in a scheduler that the pipeline replaces or never steps.
-    sure = sure and (stage == "load" or (scheduler.name == "scheduler" and bool(needs(repo).get("steps"))))
+    stepped = needs(repo).get("steps") or needs(repo).get("converts_to") == scheduler.config.class_name
+    sure = sure and (stage == "load" or (scheduler.name == "scheduler" and stepped and field not in OVERRIDDEN))
     breaks = [*repo.loads] if stage == "load" else [CALL]
     return Problem(message, scheduler.config.at(field), help, (), breaks, None if sure else Severity.WARNING)
 
@@ -144,6 +146,7 @@ def wrong_scheduler(repo: Repo) -> Iterator[Problem]:
             message = f"use_dynamic_shifting needs a `mu`, which {pipeline.class_name} does not pass"
             yield Problem(message, config.at("use_dynamic_shifting"), "set it to false", (), [CALL], severity)
     elif declared and all(name.startswith("FlowMatch") for name in declared) and scheduler.facts["betas"]:
-        if scheduler.get("prediction_type") != "flow_prediction" and not scheduler.get("use_flow_sigmas"):
+        flows = scheduler.get("prediction_type") == "flow_prediction" or scheduler.get("use_flow_sigmas")
+        if not flows:
             message = f"{pipeline.class_name} is for flow matching, and this {config.class_name} is not set up for it"
             yield Problem(message, at, remedy, severity=Severity.WARNING, component=scheduler.name)

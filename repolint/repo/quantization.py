@@ -135,7 +135,8 @@ class Quantization:
         return found
 
     def _logical(self, layer: Layer) -> Logical:
-        held, shape = layer.tensors, None
+        held = layer.tensors
+        shape: tuple[int, ...] | None = None
         if layer.layout == BNB4:
             weight = held.get("weight")
             width = {"F32": 4, "F16": 2, "BF16": 2}.get(weight.dtype, 1) if weight else 0

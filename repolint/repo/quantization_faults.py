@@ -59,11 +59,14 @@ def refused_values(quantization: Quantization) -> Iterator[tuple[str, str]]:
     size = fields.get("group_size", -1)
     if method == GPTQ and not (isinstance(size, int | float) and (size > 0 or size == -1)):
         yield "group_size", "above 0, or -1"
-    if method == FP8 and (block := fields.get("weight_block_size")) is not None:
-        if not (
+    if (
+        method == FP8
+        and (block := fields.get("weight_block_size")) is not None
+        and not (
             isinstance(block, list) and len(block) == 2 and all(isinstance(n, int | float) and n > 0 for n in block)
-        ):
-            yield "weight_block_size", "two positive integers"
+        )
+    ):
+        yield "weight_block_size", "two positive integers"
 
 
 def absent_state(method: str, layer: Layer) -> list[str]:
@@ -102,10 +105,10 @@ def shape_conflict(quantization: Quantization, layer: Layer) -> tuple[tuple[str,
             return ("group_size",), f"group_size is {size}, and the scales are for groups of {inputs // scale.shape[0]}"
     elif method == layer.layout == FP8 and len(shape := held["weight"].shape) == 2:
         block = fields.get("weight_block_size", [128, 128])
-        if isinstance(block, list) and len(block) == 2 and all(type(side) is int and side > 0 for side in block):
-            if tuple(map(_blocks, shape, block)) != scale.shape and scale.shape != (1, 1):
-                sides = [_blocks(*pair) for pair in zip(shape, scale.shape, strict=True)]
-                return ("weight_block_size",), f"weight_block_size is {block}, and the scales are for blocks of {sides}"
+        usable = isinstance(block, list) and len(block) == 2 and all(type(side) is int and side > 0 for side in block)
+        if usable and scale.shape not in (tuple(map(_blocks, shape, block)), (1, 1)):
+            sides = [_blocks(*pair) for pair in zip(shape, scale.shape, strict=True)]
+            return ("weight_block_size",), f"weight_block_size is {block}, and the scales are for blocks of {sides}"
     elif method == COMPRESSED and len(quantization.schemes) == 1 and "weight_scale" in held:
         return _scheme_conflict(quantization, layer)
     return None

@@ -36,6 +36,17 @@ def always_run(nodes: Any) -> Iterator[ast.AST]:
             yield from always_run(ast.iter_child_nodes(node))
 
 
+def helpers_of(cls: Any, call: list[ast.AST]) -> Iterator[ast.AST]:
+    """What the methods that every call reaches always run, up to where they may return."""
+    for node in call:
+        name = ast.unparse(node.func).removeprefix("self.") if isinstance(node, ast.Call) else ""
+        for statement in body_of(cls, name) if name.startswith("prepare_") and name in vars(cls) else ():
+            returns = any(isinstance(inner, ast.Return) for inner in ast.walk(statement))
+            if returns and not ast.unparse(statement).startswith("if latents is not None:"):
+                break
+            yield from always_run([statement])
+
+
 def scheduler_needs(nodes: list[ast.AST], source: str) -> set[str]:
     needs = set()
     has_sigmas = any(
@@ -62,11 +73,12 @@ def describe_pipeline(cls: Any) -> dict[str, Any]:
     call = list(always_run(body_of(cls, "__call__")))
     sums = {ast.unparse(node.right) for node in call if isinstance(node, ast.BinOp)}
     views = [ast.unparse(node) for node in call if isinstance(node, ast.Attribute | ast.Call)]
-    swaps = re.search(r"\bscheduler = \w+(\.from_config)?\(", "\n".join(map(ast.unparse, body_of(cls, "__init__"))))
-    steps = any(text.startswith("self.scheduler.step(") for text in views)
+    swaps = re.search(r"\bscheduler = (\w+)(\.from_config)?\(", "\n".join(map(ast.unparse, body_of(cls, "__init__"))))
+    steps = any("self.scheduler.step(" in ast.unparse(node) for node in body_of(cls, "__call__"))
     facts = {
-        "scheduler": [] if swaps else sorted(scheduler_needs(call, source)),
+        "scheduler": [] if swaps else sorted(scheduler_needs([*call, *helpers_of(cls, call)], source)),
         "steps": steps and not swaps,
+        "converts_to": swaps and swaps[1],
         "no_mu": steps and not swaps and not re.search(r"\bmu\b", source),
         "shift_factor": "self.vae.config.shift_factor" in sums,
         "latents_mean": any(

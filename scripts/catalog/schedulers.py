@@ -76,6 +76,13 @@ def describe_fields(cls: Any) -> dict[str, Any]:
         if nonsense := failures.get("word"):
             # A word that fails elsewhere than nonsense does is known, and needs other settings beside it.
             fields[name]["words"] = [word for word in words if failure(cls, **{name: word}) != nonsense]
+    if prediction := fields.get("prediction_type"):  # some classes know a word only to refuse it
+        settings = [{}, *({other: value} for other, value in contexts(cls, fields) if other != "prediction_type")]
+        prediction["words"] = [
+            word
+            for word in prediction["words"]
+            if not all(failure(cls, prediction_type=word, **setting) for setting in settings)
+        ]
     for name, field in fields.items():
         bad = probes(defaults[name])[next(iter(field["refuses"]))]
         field["unless"] = [
@@ -88,7 +95,9 @@ def describe_fields(cls: Any) -> dict[str, Any]:
 
 def offers(cls: Any) -> list[str]:
     """Its methods, as "step", and their parameters, as "step:generator" or "step:*"."""
-    found = ["init_noise_sigma"] if re.search(r"\binit_noise_sigma\b", inspect.getsource(cls)) else []
+    found = (
+        ["init_noise_sigma"] if any("init_noise_sigma" in inspect.getsource(base) for base in cls.__mro__[:-1]) else []
+    )
     for method in METHODS:
         if hasattr(cls, method):
             found.append(method)
@@ -100,9 +109,10 @@ def offers(cls: Any) -> list[str]:
 
 def describe() -> dict[str, Any]:
     rows = {}
-    for name, cls in classes_of(diffusers).items():
+    classes: dict[str, Any] = classes_of(diffusers)
+    for name, cls in classes.items():
         if not is_stand_in(cls) and issubclass(cls, diffusers.SchedulerMixin) and not failure(cls):
-            taken = parameters(cls.__init__).keys()
+            taken = inspect.signature(cls).parameters.keys()
             short = failure(cls, trained_betas=BETAS[:10]) if "trained_betas" in taken else None
             rows[name] = {
                 "fields": describe_fields(cls),

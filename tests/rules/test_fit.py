@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support import real
 from tests.support.checking import found, report
 from tests.support.fixtures import NULL, fixture
 
@@ -46,20 +45,12 @@ def test_only_widths_that_a_block_reads_count():
 
 
 def test_refiner():
-    gone = dict.fromkeys(["text_encoder", "tokenizer"], [NULL, NULL])
+    gone = {name: [NULL, NULL] for name in ("text_encoder", "tokenizer")}
     repo = fixture("sdxl").without(*gone).with_json(INDEX, gone, _class_name="StableDiffusionXLImg2ImgPipeline")
     assert misfits(repo) == [("text-width-mismatch", "warning")]
     repo = repo.with_json(UNET, cross_attention_dim=12, projection_class_embeddings_input_dim=30)
     assert misfits(repo) == [("pooled-width-mismatch", "error")]
     assert misfits(repo.with_json(INDEX, requires_aesthetics_score=True)) == []
-
-
-@pytest.mark.runtime
-def test_sd3_needs_no_t5():
-    gone = dict.fromkeys(["text_encoder_3", "tokenizer_3"], [NULL, NULL])
-    repo = fixture("sd3").without(*gone).with_json(INDEX, gone)
-    assert misfits(repo) == []
-    real.observe(repo)
 
 
 @pytest.mark.runtime

@@ -150,7 +150,8 @@ def logits(folder):
     try:
         model, info = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
         return None if info["missing_keys"] else model(torch.arange(8)[None]).logits
-    except Exception:  # noqa: BLE001 - whatever the backend raises, the load has failed
+    except Exception as error:  # noqa: BLE001 - whatever the backend raises, the load has failed
+        print(f"{type(error).__name__}: {error}")
         return None
 
 

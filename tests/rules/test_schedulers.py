@@ -17,6 +17,7 @@ TRIALS = {
     "defaults-win": ("sd", "DDIM", {"timestep_spacing": "x", "_use_default_values": ["timestep_spacing"]}, True),
     "foreign-field": ("sd", "DDIM", {"solver_type": "x"}, True),
     "converted-solver": ("sd", "DPMSolverMultistep", {"solver_type": "bh2", "algorithm_type": "deis"}, None),
+    "known-and-refused": ("sd", "EulerAncestralDiscrete", {"prediction_type": "sample"}, False),
     "solver": ("sd", "UniPCMultistep", {"solver_type": "x"}, False),
     "algorithm": ("sd", "DPMSolverMultistep", {"algorithm_type": "dpmsolver"}, False),
     "algorithm-with-sigma": (
@@ -29,7 +30,7 @@ TRIALS = {
     "float-timesteps": ("sd", "DDIM", {"num_train_timesteps": 1000.0}, False),
     "betas-as-text": ("sd", "DDIM", {"trained_betas": "None"}, False),
     "no-generator": ("ddpm", "PNDM", {}, False),
-    "euler-for-ddpm": ("ddpm", "DDIM", {}, True),
+    "ddim-for-ddpm": ("ddpm", "DDIM", {}, True),
     "flow-solver": ("sd3", "UniPCMultistep", {"use_flow_sigmas": True, "prediction_type": "flow_prediction"}, True),
     "sd3-passes-mu": ("sd3", "FlowMatchEulerDiscrete", {"use_dynamic_shifting": True}, True),
 }
