@@ -31,7 +31,7 @@ COMPRESSED = {
     "format": "int-quantized",
     "quantization_status": "compressed",
     "ignore": ["lm_head"],
-    "config_groups": {"all": {"targets": ["Linear"], "weights": SCHEME}},
+    "config_groups": {"all": {"targets": ["Linear"], "format": "int-quantized", "weights": SCHEME}},
 }
 
 
