@@ -1,5 +1,6 @@
 """Times a check against a real load, whole process against whole process: python -m scripts.benchmark PIPELINE"""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -10,11 +11,13 @@ from pathlib import Path
 import click
 
 LOAD = "import sys, diffusers; diffusers.DiffusionPipeline.from_pretrained(sys.argv[1])"
+# An installed package has its bytecode. An editable one gets it in the round that warms up.
+WITH_BYTECODE = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
 def seconds(command: list[str]) -> float:
     start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True, env=WITH_BYTECODE)
     return time.perf_counter() - start
 
 

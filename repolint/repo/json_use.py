@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from repolint.catalog import Role
 from repolint.paths import join, leaves_folder, name_of, normal
+from repolint.repo.generation import generates
 from repolint.repo.kind import MANIFESTS, Kind
 from repolint.repo.model import Repo, view
 from repolint.repo.part import Part
@@ -52,7 +53,7 @@ def _opened_by(part: Part) -> list[str]:
             passed_over |= {"special_tokens_map.json", "added_tokens.json"}
     elif part.role is Role.TRANSFORMERS_MODEL:
         # The loader swallows this file's syntax errors, which matters only to a model that generates.
-        passed_over |= set() if _generates(part) else {"generation_config.json"}
+        passed_over |= set() if generates(part) else {"generation_config.json"}
     elif part.role is Role.PROCESSOR:
         nested = processor.mapping() if (processor := part.json("processor_config.json")) else {}
         if {"image_processor", "feature_extractor"} & nested.keys():
@@ -60,11 +61,6 @@ def _opened_by(part: Part) -> list[str]:
         if "video_processor" in nested:
             passed_over.add("video_preprocessor_config.json")
     return [path for path in part.small_files if path.endswith(".json") and name_of(path) not in passed_over]
-
-
-def _generates(part: Part) -> bool:
-    name = part.class_name or (part.config.string("architectures", 0) if part.config else None) or ""
-    return name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "EncoderDecoderModel"))
 
 
 def _opened_by_sentence_transformers(repo: Repo) -> Iterator[str]:
