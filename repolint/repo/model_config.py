@@ -1,6 +1,7 @@
 """A part's config as its class reads it: with field aliases, nested configs and the class's defaults."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from repolint import catalog
@@ -22,6 +23,32 @@ class ModelConfig:
         self._row: dict[str, Any] = catalog.row("config_defaults", class_name) or {}
         self.class_name = class_name if self._row else None
         self.model_type = file.string(*keys, "model_type")
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return dict(self._row.get("defaults", {}))
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return dict(self._row.get("aliases", {}))
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """For each strictly typed field, a letter for each kind of JSON value that it takes."""
+        return {name: kinds for kinds, names in self._row.get("kinds", {}).items() for name in names.split()}
+
+    @property
+    def slots(self) -> dict[str, Any]:
+        """The nested configs that the class declares."""
+        return dict(self._row.get("nested", {}))
+
+    @cached_property
+    def probed(self) -> dict[str, Any]:
+        """What trials showed of the class: see scripts/catalog/probes.py."""
+        return catalog.row("probes", self.class_name) or {}
+
+    def label(self, name: str) -> str:
+        return ".".join((*self.keys, self.key(name)))
 
     def key(self, name: str) -> str:
         """The file's name for a field: GPT-2 says n_embd for hidden_size."""
@@ -56,6 +83,19 @@ class ModelConfig:
             is_config = name in self._row.get("nested", {}) or (isinstance(value, dict) and "model_type" in value)
             if is_config and (inner := self.nested(name)):
                 yield from inner.walk()
+
+    def levels(self) -> Iterator["ModelConfig"]:
+        """This config and those that its class builds from the file, where it knows their class."""
+        if self.class_name:
+            yield self
+            for name in self.slots if len(self.keys) < DEEPEST else ():
+                # CLIP and its kin let a legacy text_config_dict override text_config.
+                if not self.fields.get(f"{name}_dict") and (inner := self.nested(name) or self._flat(name)):
+                    yield from inner.levels()
+
+    def _flat(self, name: str) -> "ModelConfig | None":
+        is_flat = name == "text_config" and self._row.get("flat") and self.fields.get(name) is None
+        return ModelConfig(self.file, self.keys, self.slots[name]["class"]) if is_flat else None
 
     @property
     def text(self) -> "ModelConfig":

@@ -10,8 +10,11 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from scripts.catalog.diffusers import classes_of, roles_of
 from scripts.catalog.hierarchy import is_stand_in
+from scripts.catalog.meta import attempt, failed
 
 LONGEST_LIST = 16
+SAMPLES: dict[str, Any] = {"n": None, "b": True, "i": 1, "f": 0.5, "s": "x", "d": {}}
+SAMPLES |= {"l": [], "I": [1], "F": [0.5], "S": ["x"]}
 
 
 def is_plain(value: Any) -> bool:
@@ -41,6 +44,29 @@ def nested_types(cls: Any) -> dict[str, Any]:
     return nested
 
 
+def accepted_kinds(cls: Any) -> dict[str, str]:
+    """For each strictly typed field, the letters of the SAMPLES that its type lets pass."""
+    # A constructor of the class's own, or its own way to read a file, may mend a value first.
+    readers = [vars(base) for base in cls.__mro__[: cls.__mro__.index(PreTrainedConfig)]]
+    if any({"from_dict", "from_pretrained", "get_config_dict"} & own.keys() for own in readers):
+        return {}
+    if inspect.unwrap(cls.__init__).__code__.co_filename != "<string>":
+        return {}
+    kinds = {}
+    for field in dataclasses.fields(cls):
+        if (checks := getattr(cls, "__validators__", {}).get(field.name)) and "Literal" not in str(field.type):
+            passed = "".join(letter for letter, value in SAMPLES.items() if not failed(attempt(checks[0], value)))
+            if passed and len(passed) < len(SAMPLES) and field.name not in cls.attribute_map:
+                kinds[field.name] = passed
+    return kinds
+
+
+def is_flat(cls: Any) -> bool:
+    """Whether, without a text_config, the class takes the language model's fields from the top level."""
+    made = attempt(cls, vocab_size=999_983) if "text_config" in cls.sub_configs else None
+    return getattr(getattr(made, "text_config", None), "vocab_size", None) == 999_983
+
+
 def describe() -> dict[str, Any]:
     rows: dict[str, Any] = {}
     pending = [CONFIG_MAPPING[model_type] for model_type in CONFIG_MAPPING]
@@ -49,6 +75,12 @@ def describe() -> dict[str, Any]:
         if cls.__name__ not in rows and issubclass(cls, PreTrainedConfig):
             own = {name: value for name, value in declared_defaults(cls).items() if common.get(name, ...) != value}
             rows[cls.__name__] = {"defaults": own, "aliases": cls.attribute_map, "nested": nested_types(cls)}
+            by_kinds: dict[str, list[str]] = {}
+            for name, kinds in accepted_kinds(cls).items():
+                by_kinds.setdefault(kinds, []).append(name)
+            rows[cls.__name__]["kinds"] = {kinds: " ".join(names) for kinds, names in by_kinds.items()}
+            if is_flat(cls):
+                rows[cls.__name__]["flat"] = True
             pending += cls.sub_configs.values()
     classes = classes_of(diffusers)
     for name, role in roles_of(classes).items():

@@ -1,0 +1,199 @@
+"""Finds which tensors show a config's fields, by building a model with telltale values in them.
+
+Only what holds in two differently sized builds, and with each flag flipped, is kept.
+"""
+
+import copy
+import dataclasses
+import inspect
+import re
+from collections import defaultdict
+from itertools import count
+from typing import Any, NamedTuple
+
+from repolint.repo.formulas import FORMULAS, evaluate
+from scripts.catalog.meta import attempt, build, failed, saved_tensors
+
+NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
+DEPTH = re.compile(r"(layers?|depth|blocks|layers_per_block)$")
+NO_DEPTH = re.compile(r"feature|select|every|shared|dense|window|first|nextn|mtp|skip")
+DENSE_START = re.compile(r"first_k_dense|num_dense_layers")
+HEADS = re.compile(r"heads?$")
+EXPERTS = re.compile(r"^(num|n|moe_num)_(local_|routed_)?experts$")
+SIZE = re.compile(r"size|dim|^d_|embd|embed|inner$|positions|channels|bins|rank|width|buckets")
+NO_SIZE = re.compile(r"image_size|sample_|chunk|window|rope|rotary|group|^block_size|_id$|_idx$|_index$")
+CORE = re.compile(r"^(vocab_size|hidden_size|d_model|n_embd|intermediate_size|cross_attention_dim|block_out_channels)$")
+IDLE_FLAG = re.compile(r"^(use_cache|tie_|output_|return_|is_|scale_|force_)|upcast|checkpoint|sliding|_prob|flip_sin")
+PRIMES = [number for number in range(7, 700) if all(number % factor for factor in range(2, number))]
+MOST_WITNESSES = 4
+SHORT = {"num_attention_heads": (4, 12), "num_key_value_heads": (2, 3)}
+
+
+class Sample(NamedTuple):
+    fields: dict[str, Any]
+    sides: dict[tuple[str, int], set[int]]  # by a tensor's name without its numbers, and an axis
+    stacks: dict[str, set[int]]  # the lengths of each numbered stack
+    ragged: set[str]  # the stacks whose members differ
+
+    @property
+    def names(self) -> set[str]:
+        return {name for name, _ in self.sides}
+
+
+def parameters(cls: Any) -> dict[str, tuple[Any, str]]:
+    """Each field's default and its annotation."""
+    if config := getattr(cls, "config_class", None):
+        return {field.name: (field.default, str(field.type)) for field in dataclasses.fields(config)}
+    return {name: (item.default, str(item.annotation)) for name, item in inspect.signature(cls).parameters.items()}
+
+
+def is_depth(name: str) -> bool:
+    return bool(DEPTH.search(name) and not NO_DEPTH.search(name))
+
+
+def telltale(cls: Any, turn: int, daring: int) -> dict[str, Any]:
+    """Values that no two fields share. The less daring, the more defaults stay; the most fill optional ones."""
+    fields: dict[str, Any] = {}
+    known = parameters(cls)
+    wide, depths, narrow = iter(PRIMES[turn::2]), count(2 + turn, 1 + turn), count(5 + 2 * turn, 1 + 2 * turn)
+    for name, (default, annotation) in known.items():
+        optional = default is None and bool(re.match(r"(int \| None|typing.Optional\[int\])$", annotation))
+        is_size = SIZE.search(name) and not NO_SIZE.search(name) and (daring > 1 or CORE.search(name))
+        if (
+            isinstance(default, list | tuple)
+            and is_size
+            and default
+            and all(type(n) is int and n > 15 for n in default)
+        ):
+            fields[name] = [96 * next(wide) for _ in default]
+        elif not (type(default) is int and default > 0) and not (optional and daring > 3 - turn):
+            continue
+        elif DENSE_START.search(name):
+            fields[name] = 1
+        elif is_depth(name):
+            fields[name] = next(depths) if daring else default
+        elif EXPERTS.search(name):
+            fields[name] = (8, 16)[turn]
+        elif HEADS.search(name) and daring > 1:
+            fields[name] = SHORT["num_key_value_heads" if re.search("key_value|kv", name) else "num_attention_heads"][
+                turn
+            ]
+        elif is_size and "vocab" in name:
+            fields[name] = (default or 0) + next(wide)
+        elif is_size and ("head" in name or name == "d_kv"):
+            fields[name] = 8 * next(wide)
+        elif is_size and daring:
+            fields[name] = next(narrow) if default and default < 33 else 96 * next(wide)
+    if turn and daring > 1 and "num_key_value_heads" in known:
+        # Many classes honour a head_dim that they do not declare.
+        fields.setdefault("num_key_value_heads", 3)
+        if "head_dim" not in known and not hasattr(getattr(cls, "config_class", cls), "head_dim"):
+            fields["head_dim"] = 8 * next(wide)
+    return fields | shallow_nested(cls)
+
+
+def shallow_nested(cls: Any, most: int = 1) -> dict[str, Any]:
+    """Nested configs of few layers, which build faster."""
+    config = attempt(cls.config_class) if getattr(getattr(cls, "config_class", None), "sub_configs", None) else None
+    nested = {}
+    for name in () if config is None or failed(config) else config.sub_configs:
+        if (inner := getattr(config, name, None)) and hasattr(inner, "to_dict"):
+            fields = inner.to_dict()
+            for key, depth in list(fields.items()):
+                if type(depth) is int and key in ("num_hidden_layers", "depth") and not fields.get("per_layer_config"):
+                    per_layer = {k: v[:most] for k, v in fields.items() if k.endswith("layer_types") and v}
+                    fields |= per_layer | {key: min(depth, most)}
+            nested[name] = fields
+    return nested
+
+
+def sample(cls: Any, fields: dict[str, Any]) -> Sample:
+    sides = defaultdict(set)
+    members: dict[str, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
+    for name, tensor in saved_tensors(build(cls, copy.deepcopy(fields))).items():
+        folded = NUMBER.sub("#", name)
+        for axis, side in enumerate(tensor.shape):
+            sides[folded, axis].add(side)
+        for number in NUMBER.finditer(name):
+            members[name[: number.start()]][number[0]].add((name[number.end() :], tensor.shape))
+    stacks = defaultdict(set)
+    for prefix, numbers in members.items():
+        stacks[NUMBER.sub("#", prefix)].add(len(numbers))
+    ragged = {NUMBER.sub("#", prefix) for prefix, held in members.items() if len({*map(frozenset, held.values())}) > 1}
+    return Sample(fields, dict(sides), dict(stacks), ragged)
+
+
+def samples(cls: Any) -> tuple[Sample, Sample] | None:
+    tried = []
+    for daring in (3, 2, 1, 0, 4):
+        if (pair := [telltale(cls, turn, daring) for turn in (0, 1)]) not in tried:
+            tried.append(pair)
+            if not failed(second := attempt(sample, cls, pair[1])) and not failed(
+                first := attempt(sample, cls, pair[0])
+            ):
+                return first, second
+    return None
+
+
+def witnesses(cls: Any, first: Sample, second: Sample) -> dict[str, Any]:
+    defaults = {name: default for name, (default, _) in parameters(cls).items()}
+    flags = {name: value for name, value in defaults.items() if type(value) is bool and not IDLE_FLAG.search(name)}
+    flipped = {name: attempt(sample, cls, first.fields | {name: not value}) for name, value in flags.items()}
+    flipped = {name: result for name, result in flipped.items() if not failed(result)}
+    sizes, stacks = {}, {}
+    formulas = [name for name, item in FORMULAS.items() if {*item.fields} <= second.fields.keys()]
+    # A field that the class rewrites is saved with another meaning than it was given.
+    saved = cls.config_class(**copy.deepcopy(second.fields)).to_dict() if hasattr(cls, "config_class") else {}
+    rewritten = {
+        name for name, value in second.fields.items() if type(value) is int and saved.get(name, value) != value
+    }
+    for field in [*second.fields, *formulas]:
+        if rewritten & {*(FORMULAS[field].fields if field in FORMULAS else [field])}:
+            continue
+        one, two = (evaluate(field, (defaults | item.fields).get) for item in (first, second))
+        if not two or one == two or (HEADS.search(field) and field not in FORMULAS):
+            continue
+        # An optional size is absent from the first build.
+        builds = [(second, two), *((item, one) for item in (first, *flipped.values()) if one)]
+        if is_depth(field) or EXPERTS.search(field):
+            found = [key for key in second.stacks if all(item.stacks.get(key, want) == want for item, want in builds)]
+            if found := [key for key in found if one and key in first.stacks and key]:
+                stacks[field] = found
+        if not is_depth(field):
+            shown = [key for key in second.sides if all(want <= item.sides.get(key, want) for item, want in builds)]
+            if shown := [key for key in shown if not one or key in first.sides]:
+                sizes[field] = _spread(shown)
+    for field, formula in FORMULAS.items():
+        if formula.yields_to in sizes:
+            sizes.pop(field, None)
+    adds = {}
+    for name, other in flipped.items():
+        on, off = (first, other) if flags[name] else (other, first)
+        if off.names < on.names:
+            adds[name] = min(on.names - off.names, key=lambda name: (name.endswith("bias"), name))
+    ragged = {key for item in (first, second, *flipped.values()) for key in item.ragged}
+    uniform = sorted({key for keys in stacks.values() for key in keys} - ragged)
+    return {"sizes": sizes, "stacks": stacks, "adds": adds, "uniform": uniform}
+
+
+def confirmed(sizes: dict[str, Any], sibling: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """The sizes that another class of the same config does not contradict."""
+    if failed(other := attempt(sample, sibling, fields)):
+        return sizes
+    kept = {}
+    for size, keys in sizes.items():
+        seen = [
+            sides
+            for (held, its_axis), sides in other.sides.items()
+            if any(its_axis == axis and held.endswith(name) for name, axis in keys)
+        ]
+        if not seen or any(evaluate(size, fields.get) <= sides for sides in seen):
+            kept[size] = keys
+    return kept
+
+
+def _spread(found: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """A few from all over the model, so that no one option can move them all."""
+    found = [key for key in found if key[0].endswith("weight")] or found
+    last = len(found) - 1
+    return list(dict.fromkeys(found[round(last * step / (MOST_WITNESSES - 1))] for step in range(MOST_WITNESSES)))
