@@ -216,9 +216,9 @@ def _twin_folder(repo: Repo, name: str) -> str | None:
 
 
 def _name_the_saved_class(repo: Repo, component: Component) -> str:
-    config = part.config if (part := _part(repo, component)) else None
+    configs = [part.config, part.json("tokenizer_config.json")] if (part := _part(repo, component)) else []
     keys = (("_class_name",), ("architectures", 0), ("tokenizer_class",))
-    for name in (config.string(*key) for key in keys if config):
+    for name in (config.string(*key) for config in configs if config for key in keys):
         if name and (home := classes.home_of(name)) and classes.has_loading_method(home, name):
             return f'write ["{home}", "{name}"], the class that saved it'
     return "name the concrete class that saved it"

@@ -12,6 +12,7 @@ from repolint.vocabulary import Problem, Severity, rule
 from repolint.wording import closest, shown
 
 NEED_A_CONFIG = (Role.DIFFUSERS_MODEL, Role.TRANSFORMERS_MODEL, Role.ADAPTER, Role.SCHEDULER, Role.GUIDER)
+READ_MODEL_CONFIG = (Role.TRANSFORMERS_MODEL, Role.TOKENIZER)
 CONFIG_NAMES = {names[0] for role, names in SMALL_FILES.items() if role in NEED_A_CONFIG}
 
 
@@ -21,7 +22,11 @@ def invalid_json(repo: Repo) -> Iterator[Problem]:
     for use in json_in_use(repo):
         name, severity = name_of(use.path), None if use.loads else Severity.WARNING
         if fault := repo.files.json_fault(use.path):
-            yield Problem(f"{name} {fault.cause}", fault.at or use.path, fault.remedy, (), use.loads, severity)
+            # AutoTokenizer starts from the model's config too.
+            readers = [] if repo.pipeline or use.path != "config.json" else repo.parts_of(*READ_MODEL_CONFIG)
+            spread = {part.name: use.loads for part in readers if not part.folder}
+            message, at = f"{name} {fault.cause}", fault.at or use.path
+            yield Problem(message, at, fault.remedy, (), use.loads, severity, spread=spread)
         elif (file := repo.files.json(use.path)) is None:
             continue
         elif not isinstance(file.value, use.holds):

@@ -29,6 +29,8 @@ NOT_SCANNED = (
 
 HUB_ID = r"(?:\w[\w.-]*/)?\w[\w.-]*"
 LICENSE_ID = r"[a-z0-9.+-]+"
+LANGUAGE = r"[a-z]{2,3}|code|multilingual"
+FENCED_METADATA = r"\s*```\w*\s*\n---\r?\n[a-z_-]+:"
 RETIRED_TASKS = ("text2text-generation", "conversational")
 WINDOWS_REFUSES = (
     r'(?im)[<>:"|?*\\\x00-\x09\x0b-\x1f]|[. ](?:/|$)|(?:^|/)(?:con|prn|aux|nul|com[1-9]|lpt[1-9])(?:[./]|$)'
@@ -93,7 +95,13 @@ def unreadable_card(repo: Repo) -> Iterator[Problem]:
         for key in [key for key, times in keys.items() if times > 1 and key in card.data][:1]:
             yield _doubted(f"the metadata gives {key} twice, which strict parsers refuse", card.at(key), "keep one")
     elif (opening := OPENING.match(card.text)) and re.match(r"[a-z_-]+:", card.text[opening.end() :]):
-        yield _doubted("the metadata is never closed, so it is read as text", Location(CARD, 1), "end it with ---")
+        cause, remedy = "is never closed", "end it with ---"
+        if "\r---\r" in card.text:
+            cause, remedy = "has lines that end in CR alone", "save the card with LF line ends"
+        yield _doubted(f"the metadata {cause}, so it is read as text", Location(CARD, 1), remedy)
+    elif re.match(FENCED_METADATA, card.text):
+        message = "the metadata stands in a code fence, so it is read as text"
+        yield _doubted(message, Location(CARD, 1), "remove the fence, so that the card starts with ---")
 
 
 @rule(Severity.ERROR)
@@ -142,12 +150,13 @@ def invalid_card_field(repo: Repo) -> Iterator[Problem]:
         yield _refused(repo, f"in model-index, {fault}", card.at("model-index"), "correct it; quote numbers in names")
     # PyYAML reads Norwegian's `no` as false.
     languages = [value for value in _items(card, "language") if value is not False]
-    if bad := [value for value in languages if not re.fullmatch(r"[a-z]{2,3}|code|multilingual", str(value))]:
+    if bad := [value for value in languages if not (isinstance(value, str) and re.fullmatch(LANGUAGE, value))]:
         remedy = "use ISO 639 codes such as en; a tag such as en-US goes under language_bcp47"
         yield _doubted(f"the Hub is likely to refuse the language {shown(bad[0])}", card.at("language"), remedy)
     task = card.data.get("pipeline_tag")
     if task and task not in (tasks := catalog.section("hub")["pipeline_tags"]):
-        message = f"the Hub lists no task {shown(task)}{did_you_mean(str(task), tasks)}"
+        hint = did_you_mean(next(iter(card.strings("pipeline_tag")), ""), tasks)
+        message = f"the Hub lists no task {shown(task)}{hint}"
         severity = Severity.INFO if task in RETIRED_TASKS else Severity.WARNING
         yield Problem(message, card.at("pipeline_tag"), "name one listed task; others go under tags", (), (), severity)
 

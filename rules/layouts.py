@@ -34,7 +34,9 @@ def not_a_model(repo: Repo) -> Iterator[Problem]:
     """The target holds no model, adapter or tokenizer."""
     if is_no_model(repo):
         what = "no weights, model config or tokenizer" if len(repo.files) else "no files"
-        remedy = "name the folder that the model was saved to; if it is on another branch, pass --revision"
+        remedy = "name the folder that the model was saved to"
+        if repo.files.source.revision:
+            remedy = "upload the model; if it is on another branch, pass --revision"
         yield Problem(f"this is not a model repo: it has {what}", at="", help=remedy)
 
 

@@ -33,7 +33,7 @@ def malformed_pipeline_index(repo: Repo) -> Iterator[Problem]:
             continue
         only_a_download_reads = key not in components and (key == "_ignore_files" or entries[key] == [])
         yield Problem(
-            f"{key} is {shown(entries[key])}",
+            f"{key} is {shown(entries[key])}, which the loader cannot read",
             at=index.at(key),
             help=f"write {wanted}",
             breaks=hub_loads(repo) if only_a_download_reads and key != "_class_name" else repo.loads,

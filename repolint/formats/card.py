@@ -9,6 +9,11 @@ from repolint.vocabulary import Location, ReadError
 
 OPENING = re.compile(r"\s*+---(?:\r\n|\r|\n)")
 CLOSING = re.compile(r"(?:\r\n|\r|\n)---[ \t]*(?:\r\n|\n|$)")
+SLIPS = (
+    (r"^(```)", "a Markdown code fence", "remove the fence"),
+    (r"^(?:[\w-]+:|-)?(\xa0)", "a no-break space", "replace it with a plain space"),
+    (r"^(\t)", "a tab for indentation", "indent with spaces"),
+)
 
 
 class Card:
@@ -56,13 +61,24 @@ class Card:
             elif isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
                 offset, problem = error.problem_mark.index, error.problem or problem
             place = locate(self.path, self.text, start + offset)
-            self.fault = Malformed(f"has metadata that is not valid YAML: {problem}", "correct the syntax here", place)
+            fault = Malformed(f"has metadata that is not valid YAML: {problem}", "correct the syntax here", place)
+            self.fault = self._slip(start, end, place.line or 0) or fault
             return
         if isinstance(data, dict):
             self.data = data
         elif data is not None:
             place = locate(self.path, self.text, start)
-            self.fault = Malformed("has metadata that is not a mapping", "write `key: value` lines", place)
+            fault = Malformed("has metadata that is not a mapping", "write `key: value` lines", place)
+            self.fault = self._slip(start, end, place.line or 0) or fault
+
+    def _slip(self, start: int, end: int, line: int) -> Malformed | None:
+        """A cause that the parser does not name. It stops on the slip's line, or on one of the next."""
+        for pattern, cause, remedy in SLIPS:
+            if slip := re.compile(pattern, re.MULTILINE).search(self.text, start, end):
+                place = locate(self.path, self.text, slip.start(1), len(slip[1]))
+                if 0 <= line - (place.line or 0) <= 2:
+                    return Malformed(f"has {cause} in its metadata", remedy, place)
+        return None
 
     def _load(self, block: str, loader: Any) -> Any:
         import yaml

@@ -19,6 +19,7 @@ RESAVE = "save it as UTF-8 without a byte order mark"
 # What stands where the parser stopped, and what that means.
 SLIPS = (
     (r"//|/\*|#", "has a comment, which JSON does not allow", "remove the comment"),
+    (r"```", "has a Markdown code fence", "remove the fence"),
     (r"'", "uses single quotes", "use double quotes"),
     ("[\u201c\u201d\u2018\u2019]", "uses typographic quotes", "use plain double quotes"),
     (r"(?:True|False|None)\b", "has a Python literal", "write true, false or null"),

@@ -9,7 +9,7 @@ from repolint.formats.json_file import JsonFile
 from repolint.loading import classes
 from repolint.paths import join
 from repolint.repo.files import Files
-from repolint.wording import did_you_mean, shown
+from repolint.wording import closest, shown
 
 MOST_SOURCES = 50
 
@@ -39,10 +39,18 @@ def explain_absence(
         # Classes do move between diffusers and its pipeline modules.
         return Absence(message, f'write ["{home}", "{class_name}"]', certain or "transformers" in (home, library))
     names = [name for name, its_role in classes.exports(library).items() if role in (None, its_role)]
+    # FluxSchnellPipeline is nearest in spelling to FluxFillPipeline, but means FluxPipeline.
+    words = re.findall(r"[A-Z][^A-Z]*", class_name[:100]) if role is Role.PIPELINE else []
+    shorter = {"".join(words[:n] + words[n + 1 :]) for n in range(1, len(words) - 1)}
+    meant = closest(class_name, names)
+    if meant and abs(len(meant) - len(class_name)) > 1:
+        meant = min(shorter.intersection(names), default=meant)
     remedy = f"name a class that {owner} has, or say in the card which release or package supplies this one"
-    if not certain:
+    if meant and meant.lower() == class_name.strip().lower():
+        remedy = f'write "{meant}"'
+    elif not certain:
         remedy = f"if a newer {owner} has it, say in the card which release users need"
-    return Absence(message + did_you_mean(class_name, names), remedy, certain)
+    return Absence(f"{message} (did you mean {meant}?)" if meant else message, remedy, certain)
 
 
 def defining_file(files: Files, class_name: str, folder: str = "") -> str | None:

@@ -21,6 +21,7 @@ FAULTS = {
     "comma with CRLF": (GOOD.replace("]", "],").replace("\n", "\r\n"), "trailing comma", (3, 19)),
     "merge": (GOOD.replace('  "a": 1,', '<<<<<<< HEAD\n"a": 1,\n=======\n>>>>>>> x'), "merge conflict", (2, 1)),
     "comment": (GOOD.replace("1,", "1, // one"), "comment", (2, 11)),
+    "code fence": (f"```json\n{GOOD}```", "code fence", (1, 1)),
     "single quotes": (GOOD.replace('"a"', "'a'"), "single quotes", (2, 3)),
     "typographic quotes": (GOOD.replace('"a"', "\u201ca\u201d"), "typographic", (2, 3)),
     "Python literal": (GOOD.replace("true", "True"), "Python literal", (3, 9)),

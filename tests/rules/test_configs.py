@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import real
-from tests.support.checking import found, only
+from tests.support.checking import found, only, report
 from tests.support.fixtures import fixture
 
 
@@ -65,3 +65,13 @@ def test_json_that_no_loader_reads_is_left_alone():
 def test_misnamed_config_is_offered_as_the_cure():
     repo = fixture("sd").renamed("scheduler/scheduler_config.json", "scheduler/config.json")
     assert "rename it to scheduler_config.json" in only(repo, "missing-config").help
+
+
+@pytest.mark.runtime
+def test_broken_model_config_fails_the_tokenizer_too(tmp_path):
+    from transformers import AutoTokenizer
+
+    repo = fixture("bert").appended("config.json", ",")
+    assert report(repo).loads[0].components == {"model": "fails", "tokenizer": "fails"}
+    with pytest.raises(OSError, match="not a valid JSON"):
+        AutoTokenizer.from_pretrained(repo.write(tmp_path))

@@ -130,3 +130,22 @@ def test_limits(tmp_path):
 def test_names(paths, tmp_path):
     assert with_listed(tmp_path, dict.fromkeys(paths, 0)) == [("unportable-name", "warning")]
     assert with_listed(tmp_path, {"auxiliary/a b.txt": 0, "b/config.json": 0}) == []
+
+
+SLIPS = {
+    "no-break space": "---\nlicense: mit\npipeline_tag:\xa0fill-mask\ntags: [a]\n---\n",
+    "tab": "---\ntags:\n\t- a\n---\n",
+    "Markdown code fence": "---\n```yaml\nlicense: mit\n```\n---\n",
+    "stands in a code fence": "```markdown\n---\nlicense: mit\n---\n# A model\n```\n",
+    "CR alone": "---\rlicense: mit\r---\r# A model\r",
+}
+
+
+@pytest.mark.parametrize("cause", SLIPS)
+def test_slip_in_a_pasted_card_is_named(cause):
+    assert cause in only(BERT.with_file("README.md", SLIPS[cause]), "unreadable-card").message
+
+
+@pytest.mark.parametrize("key", ["language", "pipeline_tag"])
+def test_number_too_long_to_print_is_reported(key):
+    assert found(carded(f"{key}: 0x{'f' * 5000}")) == [("invalid-card-field", "README.md")]

@@ -147,3 +147,10 @@ def test_diffusers_agrees_on_connected_pipelines(tmp_path):
     for number, (repo, works) in enumerate(cases):
         assert [loads(str(repo.write(tmp_path / str(number)))), loads(HUB.host(repo).id)] == works
         assert errors(repo, select=["pipelines"]) == [("broken-connected-pipeline", "README.md")] * (not all(works))
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("FluxSchnellPipeline", "FluxPipeline"), ("FluxFilPipeline", "FluxFillPipeline")]
+)
+def test_suggestion_tells_an_added_word_from_a_misspelt_one(name, meant):
+    assert f"mean {meant}?" in only(entry(DDPM, _class_name=name), "unknown-pipeline-class").message
