@@ -7,6 +7,7 @@ from repolint import limits
 from repolint.catalog import Role
 from repolint.formats.weight_file import Damage, WeightFile
 from repolint.paths import folder_of, name_of
+from repolint.repo.layout import is_macos_twin
 from repolint.repo.model import Repo, view
 from repolint.vocabulary import Load, Problem, Severity, Skip, rule
 from repolint.wording import count, listed
@@ -85,7 +86,7 @@ def unportable_header(repo: Repo) -> Iterator[Problem]:
 @view
 def _headers(repo: Repo) -> dict[str, WeightFile]:
     used = [path for checkpoint in repo.checkpoints() for path in checkpoint.shards]
-    paths = [*used, *repo.spare_weights[: limits.STRAY_HEADERS]]
+    paths = [*used, *(path for path in repo.spare_weights[: limits.STRAY_HEADERS] if not is_macos_twin(path))]
     return {path: weights for path in paths if (weights := repo.files.weights(path))}
 
 

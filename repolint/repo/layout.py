@@ -20,9 +20,14 @@ def export_severity(repo: Repo) -> Severity:
     return Severity.WARNING if repo.checkpoints() else Severity.ERROR
 
 
+def is_macos_twin(path: str) -> bool:
+    """macOS leaves a `._` twin of each file on other file systems and in archives, which holds no model."""
+    return "/._" in f"/{path}"
+
+
 def files_ending(repo: Repo, suffix: str) -> list[str]:
-    """Outermost first. macOS leaves a `._` twin of each file on other file systems, which holds no model."""
-    paths = [path for path in repo.files if path.endswith(suffix) and "/._" not in f"/{path}"]
+    """Outermost first."""
+    paths = [path for path in repo.files if path.endswith(suffix) and not is_macos_twin(path)]
     return sorted((path for path in paths if not is_checkpoint(path)), key=lambda path: path.count("/"))
 
 

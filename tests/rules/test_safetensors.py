@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import real
 from tests.support.checking import errors, found, only, report
-from tests.support.fixtures import fixture
+from tests.support.fixtures import fixture, fixture_names
 
 WEIGHTS = "model.safetensors"
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1000\n"
@@ -67,3 +67,13 @@ def test_header_longer_than_the_first_read():
     assert found(repo.truncated("many.safetensors", 0.999), select=["safetensors"]) == [
         ("truncated-weights", "many.safetensors")
     ]
+
+
+@pytest.mark.parametrize("name", fixture_names())
+def test_twins_that_macos_leaves_are_not_damaged_weights(name):
+    repo = fixture(name)
+    for path in [*repo.files, "extra.ckpt", "pytorch_model.bin"]:
+        folder, slash, file = path.rpartition("/")
+        repo = repo.with_file(f"{folder}{slash}._{file}", b"\0\5\26\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
+    assert found(repo, select=["safetensors", "pickles"]) == []
+    assert errors(repo) == []
