@@ -1,12 +1,12 @@
 """The Python files that a repo asks its loaders to run."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from collections.abc import Iterable
 
 from repolint import catalog
 from repolint.catalog import Role
 from repolint.paths import name_of
 from repolint.repo.code import Code, code_of
+from repolint.repo.code_findings import Results, once, problem_of
 from repolint.repo.code_imports import BrokenImport, Why, broken_imports, demands
 from repolint.repo.code_references import Reference, Via
 from repolint.repo.model import Repo
@@ -16,58 +16,20 @@ from repolint.wording import closest, count, did_you_mean, listed, shown
 # What everyone has who can call a loader at all.
 ALWAYS_INSTALLED = {"torch", "numpy", "huggingface_hub", "safetensors", "packaging", "regex", "tqdm", "yaml"}
 ALWAYS_INSTALLED |= {"filelock", "typing_extensions", "jinja2", "transformers", "tokenizers", "diffusers"}
-MIXINS = ("GenerationMixin", "Module", "ABC")
-Results = Iterator[Problem | Skip]
-
-
-def _once(check: Callable[[Repo], Results]) -> Callable[[Repo], Results]:
-    """Several references often lead to one fault. It is reported once, as the worst of them."""
-
-    @wraps(check)
-    def merged(repo: Repo) -> Results:
-        groups: dict[str, list[Problem]] = {}
-        results = list(check(repo))
-        yield from dict.fromkeys(result for result in results if isinstance(result, Skip))
-        for result in results:
-            if isinstance(result, Problem):
-                groups.setdefault(result.message, []).append(result)
-        for group in groups.values():
-            worst = [problem for problem in group if problem.severity is None] or group
-            yield worst[0]._replace(breaks=list(dict.fromkeys(load for problem in worst for load in problem.breaks)))
-
-    return merged
-
-
-def _problem(
-    repo: Repo,
-    reference: Reference,
-    message: str,
-    at: Location | str,
-    remedy: str,
-    routes: Iterable[Route] = Route,
-    certain: bool = True,
-) -> Problem:
-    """An error if the repo's ordinary load follows the reference; else a warning that names the call that does."""
-    problem = Problem(message, at, remedy, component=reference.component)
-    if not certain:
-        return problem._replace(severity=Severity.WARNING)
-    if not reference.essential:
-        return problem._replace(severity=Severity.WARNING, breaks=(reference.caller,))
-    return problem._replace(breaks=tuple(load for load in repo.loads if load.route in routes))
 
 
 @rule(Severity.ERROR)
-@_once
+@once
 def invalid_code_reference(repo: Repo) -> Results:
     """A config names a custom class in a form that the loader cannot follow."""
     for reference in code_of(repo).references:
         if reference.fault:
             remedy = "name a Python file in the repo's root, without .py, and a class in it"
-            yield _problem(repo, reference, reference.fault, reference.at, remedy)
+            yield problem_of(repo, reference, reference.fault, reference.at, remedy)
 
 
 @rule(Severity.ERROR)
-@_once
+@once
 def missing_code_file(repo: Repo) -> Results:
     """A config names a Python file that the repository lacks."""
     for reference in code_of(repo).references:
@@ -83,7 +45,7 @@ def missing_code_file(repo: Repo) -> Results:
                 remedy += ", unless users install it as a package"
             elif not reference.essential:
                 remedy += f", or remove the entry from {reference.at.path}"
-            problem = _problem(repo, reference, f"{path} is named as code, but is not in the repo", path, remedy)
+            problem = problem_of(repo, reference, f"{path} is named as code, but is not in the repo", path, remedy)
             yield problem._replace(evidence=(f"named in {reference.at.path}:{reference.at.line}",))
 
 
@@ -94,7 +56,7 @@ def _find_again(repo: Repo, path: str) -> str:
 
 
 @rule(Severity.ERROR)
-@_once
+@once
 def invalid_python(repo: Repo) -> Results:
     """A Python file that a loader reads does not parse."""
     code = code_of(repo)
@@ -121,7 +83,7 @@ def invalid_python(repo: Repo) -> Results:
             ):
                 message = f"{path} starts with a byte order mark, which transformers cannot parse"
                 remedy = "save it as UTF-8 without a byte order mark"
-                yield _problem(repo, run.reference, message, Location(path, 1), remedy, [run.route])
+                yield problem_of(repo, run.reference, message, Location(path, 1), remedy, [run.route])
 
 
 def _unreadable(repo: Repo, reference: Reference, path: str, routes: Iterable[Route], certain: bool = True) -> Results:
@@ -129,11 +91,11 @@ def _unreadable(repo: Repo, reference: Reference, path: str, routes: Iterable[Ro
         from repolint.formats.python import NewerSyntax
 
         certain = certain and not isinstance(fault, NewerSyntax)
-        yield _problem(repo, reference, f"{path} {fault.cause}", fault.at or path, fault.remedy, routes, certain)
+        yield problem_of(repo, reference, f"{path} {fault.cause}", fault.at or path, fault.remedy, routes, certain)
 
 
 @rule(Severity.ERROR)
-@_once
+@once
 def missing_code_class(repo: Repo) -> Results:
     """A Python file lacks the class that a config, or another of the repo's files, takes from it."""
     code = code_of(repo)
@@ -141,7 +103,7 @@ def missing_code_class(repo: Repo) -> Results:
         module, name = code.module(reference.path or ""), reference.class_name
         if module and name is not None and not code.may_define(module, name):
             message = f"{module.path} defines no {name}{did_you_mean(name, module.classes)}"
-            problem = _problem(repo, reference, message, module.path, f"define it, or correct {reference.at.path}")
+            problem = problem_of(repo, reference, message, module.path, f"define it, or correct {reference.at.path}")
             yield problem._replace(evidence=(f"named in {reference.at.path}:{reference.at.line}",))
         for importer in code.executed(reference):
             for item in importer.imports:
@@ -150,16 +112,16 @@ def missing_code_class(repo: Repo) -> Results:
                 source = code.module(code.target(importer, item) or "")
                 if source and not code.may_define(source, item.name):
                     message = f"{source.path} defines no {item.name}{did_you_mean(item.name, source.classes)}"
-                    yield _problem(repo, reference, message, item.at, "upload both files from the same version")
+                    yield problem_of(repo, reference, message, item.at, "upload both files from the same version")
 
 
 @rule(Severity.ERROR)
-@_once
+@once
 def broken_relative_import(repo: Repo) -> Results:
     """A relative import names a file that is absent, or that the loader does not bring along."""
     for broken in broken_imports(repo):
         message, remedy = _import_advice(repo, broken)
-        yield _problem(repo, broken.run.reference, message, broken.at, remedy, [broken.run.route], broken.certain)
+        yield problem_of(repo, broken.run.reference, message, broken.at, remedy, [broken.run.route], broken.certain)
 
 
 def _import_advice(repo: Repo, broken: BrokenImport) -> tuple[str, str]:
@@ -184,7 +146,7 @@ def _import_advice(repo: Repo, broken: BrokenImport) -> tuple[str, str]:
 
 
 @rule(Severity.WARNING)
-@_once
+@once
 def absolute_import_of_own_file(repo: Repo) -> Results:
     """Code imports another of the repo's files as if it were an installed package."""
     for demand in demands(repo):
@@ -208,10 +170,10 @@ def ambiguous_pipeline_file(repo: Repo) -> Results:
         all_seen = module.class_statements == len(module.classes) and None not in verdicts.values()
         if len(names) > 1:
             message = f"pipeline.py holds {len(names)} pipeline classes: {listed(names)}"
-            yield _problem(repo, reference, message, module.path, "keep one, and make the others plain mixins")
+            yield problem_of(repo, reference, message, module.path, "keep one, and make the others plain mixins")
         elif not names and all_seen and not module.is_open:
             remedy = "derive the pipeline's class from DiffusionPipeline"
-            yield _problem(repo, reference, "pipeline.py holds no pipeline class", module.path, remedy)
+            yield problem_of(repo, reference, "pipeline.py holds no pipeline class", module.path, remedy)
 
 
 def _is_pipeline(code: Code, path: str, name: str) -> bool | None:
@@ -244,7 +206,7 @@ def unmet_pipeline_argument(repo: Repo) -> Results:
                 continue
             if name != key:
                 message = f"{init.name} takes {name}, which diffusers counts as a required component"
-                yield _problem(repo, reference, message, init.at, f"remove {name} from __init__")
+                yield problem_of(repo, reference, message, init.at, f"remove {name} from __init__")
             else:
                 message = (
                     f"{init.name} requires {name}, which model_index.json {'sets to null' if is_null else 'lacks'}"
@@ -252,7 +214,7 @@ def unmet_pipeline_argument(repo: Repo) -> Results:
                 twin = closest(name, index.mapping().keys() - init.parameters.keys())
                 remedy = f"rename {twin} to {name}" if twin else "add the component, or list it in _optional_components"
                 at = index.at(key) if is_null else index.path
-                yield _problem(repo, reference._replace(component=name), message, at, remedy)
+                yield problem_of(repo, reference._replace(component=name), message, at, remedy)
 
 
 def _optional_components(code: Code, reference: Reference) -> set[str] | None:
@@ -310,86 +272,3 @@ def code_needs_packages(repo: Repo) -> Results:
             help="name them in the model card",
             evidence=[f"{package}: {at.path}:{at.line}" for package, at in sorted(places.items())],
         )
-
-
-@rule(Severity.ERROR)
-@_once
-def missing_post_init(repo: Repo) -> Results:
-    """A custom transformers model never calls post_init."""
-    code = code_of(repo)
-    for reference in code.references:
-        if not reference.is_transformers_model:
-            continue
-        own, foreign = code.lineage(reference.path, reference.class_name)
-        bases = [base for base in foreign if base.rpartition(".")[2] not in MIXINS]
-        if not own or not bases or not all(map(_is_bare_model, bases)) or not all(found.plain for found in own):
-            continue
-        modules = code.modules(reference)
-        words = {word for found in own for word in (*found.words, *found.members)}
-        words = words.union(*(module.loose_words for module in modules))
-        if not words & {"post_init", "all_tied_weights_keys", "__getattr__", "__new__"}:
-            # A from_pretrained of its own may never reach the library's.
-            certain = not any("from_pretrained" in found.members for found in own)
-            message = f"{own[0].name} never calls post_init, which transformers 5 requires"
-            yield _problem(repo, reference, message, own[0].at, "end __init__ with self.post_init()", certain=certain)
-
-
-def _is_bare_model(dotted: str) -> bool:
-    # timm's wrapper is the one such base that calls post_init itself.
-    return dotted.startswith("transformers.") and dotted.endswith("PreTrainedModel") and "TimmWrapper" not in dotted
-
-
-@rule(Severity.WARNING)
-@_once
-def uninitialized_buffer(repo: Repo) -> Results:
-    """A custom transformers model fills a non-persistent buffer only in a constructor."""
-    code = code_of(repo)
-    for reference in code.references:
-        classes = [found for module in code.modules(reference) for found in module.classes.values()]
-        if not reference.is_transformers_model or not reference.essential:
-            continue
-        hooks = ("_init_weights", "_initialize_weights", "initialize_weights", "from_pretrained")
-        handled = {word for found in classes for hook in hooks for word in found.members.get(hook, ())}
-        for found in classes:
-            # transformers refills the rotary tables that are written its own way.
-            if found.name in handled or ("RotaryEmbedding" in found.name and "original_inv_freq" in found.words):
-                continue
-            if names := [name for name in found.buffers if name not in handled]:
-                yield Problem(
-                    f"{found.name} fills {listed(names)} only in __init__, so transformers 5 leaves raw memory there",
-                    at=found.buffers[names[0]],
-                    help="fill it in the model's _init_weights too, or compute it in forward",
-                    component=reference.component,
-                )
-
-
-@rule(Severity.WARNING)
-@_once
-def splittable_layer(repo: Repo) -> Results:
-    """A custom model's layer class is not in its _no_split_modules."""
-    code, attribute = code_of(repo), "_no_split_modules"
-    for reference in code.references:
-        if not reference.is_transformers_model or not reference.essential:
-            continue
-        modules = code.modules(reference)
-        classes = {name: found for module in modules for name, found in module.classes.items()}
-        declaring = [found for found in classes.values() if attribute in found.words]
-        if any(attribute not in found.lists for found in declaring) or any(
-            attribute in module.loose_words for module in modules
-        ):
-            continue
-        kept_whole = {name for found in declaring for name in found.lists[attribute]}
-        for found in classes.values():
-            foreign = code.lineage(found.at.path, found.name).foreign
-            bases = [base for base in foreign if base.startswith("transformers.") and "Mixin" not in base]
-            layers = sorted(name for name in found.stacked & classes.keys() if name.endswith(("Layer", "Block")))
-            if bases and layers and found.name not in kept_whole and kept_whole.isdisjoint(found.stacked):
-                # A model that lists nothing, and inherits no list, has never claimed to run on several devices.
-                claims = bool(kept_whole) or not all(base.endswith(".PreTrainedModel") for base in bases)
-                yield Problem(
-                    f"{layers[0]} is not in _no_split_modules, so a device_map may cut a layer in two",
-                    at=classes[layers[0]].at,
-                    help=f'set _no_split_modules = ["{layers[0]}"] on {found.name}',
-                    severity=None if claims else Severity.INFO,
-                    component=reference.component,
-                )

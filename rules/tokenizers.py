@@ -1,6 +1,5 @@
-"""Tokenizers: their class, their files, and their ids against the model's."""
+"""Tokenizers: their class and their files."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from repolint import catalog
@@ -17,28 +16,12 @@ from repolint.repo.model import Repo
 from repolint.repo.model_config import model_config
 from repolint.repo.part import Part
 from repolint.repo.processor import processors
-from repolint.repo.token_ids import TokenIds, damage, token_ids
+from repolint.repo.token_ids import damage, token_ids
 from repolint.repo.tokenizer import Tokenizer, tokenizers
+from repolint.repo.tokenizer_findings import NO_LIMIT, PLAIN_SPLITTERS, SAVE_AGAIN, UNREADABLE, UNSOUND, about
 from repolint.repo.tokenizer_settings import refused_settings
 from repolint.vocabulary import Location, Problem, Severity, Skip, rule
-from repolint.wording import closest, count, did_you_mean, listed, shown
-
-SAVE_AGAIN = "save the tokenizer again from the one that the model was trained with"
-UNREADABLE = ["invalid-json", "invalid-tokenizer-json", "invalid-tokenizer-config", "tokenizer-class-mismatch"]
-UNSOUND = [*UNREADABLE, "empty-vocabulary", "invalid-merges"]
-PLAIN_SPLITTERS = ("GPT2Tokenizer", "GPTNeoXTokenizer", "RobertaTokenizer", "CodeGenTokenizer")
-# These look the placeholder up before they replace it. Others, such as Gemma 3, mask it first.
-EMBED_PLACEHOLDERS = ("llava", "vipllava", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "mistral3", "idefics3", "smolvlm")
-POSITION_TABLES = ("embeddings.position_embeddings.weight", "wpe.weight", "decoder.embed_positions.weight")
-# Their positions start after the padding id.
-OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer", "data2vec-text")
-NO_LIMIT = 10**9
-
-
-def _about(repo: Repo, part: Part, message: str, at: Location | str, help: str, certain: bool = True) -> Problem:
-    if not certain:
-        return Problem(message, at, help, severity=Severity.WARNING, component=part.name)
-    return Problem(message, at, help, breaks=repo.loads, component=part.name)
+from repolint.wording import closest, count, listed, shown
 
 
 def _absent(tokenizer: Tokenizer) -> list[str]:
@@ -69,7 +52,7 @@ def missing_tokenizer(repo: Repo) -> Iterator[Problem]:
             continue
         at, remedy = holder.path(absent[0]), "call the tokenizer's save_pretrained on this folder, and upload its files"
         if repo.pipeline:
-            yield _about(repo, holder, f"{holder.name} has no {absent[0]} for its tokenizer", at, remedy)
+            yield about(repo, holder, f"{holder.name} has no {absent[0]} for its tokenizer", at, remedy)
             continue
         config, registered = model_config(holder), loading.of_type(tokenizer.model_type)
         only_text = "tokenizer" in registered and not {"image_processor", "feature_extractor"} & registered.keys()
@@ -79,7 +62,7 @@ def missing_tokenizer(repo: Repo) -> Iterator[Problem]:
             untuned = "feature_extractor" in registered and task.architecture(holder).endswith(("PreTraining", "Model"))
             outcome = "builds one with no vocabulary" if tokenizer.traits.get("model") else "raises"
             message = f"the repo has no tokenizer, so AutoTokenizer {outcome}"
-            yield _about(repo, holder, message, at, remedy, task.is_stock(holder) and not untuned)
+            yield about(repo, holder, message, at, remedy, task.is_stock(holder) and not untuned)
         elif config and config.text.declares("vocab_size"):
             remedy += ", or say in the card which one to use"
             yield Problem("the repo has no tokenizer", at, remedy, severity=Severity.INFO)
@@ -102,7 +85,7 @@ def missing_vocabulary(repo: Repo) -> Iterator[Problem]:
             tokenizer.model and task.task(repo) in task.NEED_TEXT and task.is_stock(tokenizer.model)
         )
         message = f"the tokenizer loads as {tokenizer.class_name}, which has no vocabulary without {listed(absent)}"
-        yield _about(repo, part, message, part.path(absent[0]), remedy, bool(is_meant))
+        yield about(repo, part, message, part.path(absent[0]), remedy, bool(is_meant))
 
 
 @rule(Severity.ERROR)
@@ -118,7 +101,7 @@ def unknown_tokenizer_class(repo: Repo) -> Iterator[Problem | Skip]:
         name, file = tokenizer.declared
         at, remedy = file.at("tokenizer_class"), "name the class that saved the tokenizer"
         if not isinstance(name, str):
-            yield _about(repo, part, f"tokenizer_class is {shown(name)} where a class name belongs", at, remedy)
+            yield about(repo, part, f"tokenizer_class is {shown(name)} where a class name belongs", at, remedy)
         elif _unknown_class(tokenizer):
             message = f"transformers {catalog.version('transformers')} has no tokenizer {shown(name)}"
             roles = catalog.section("transformers")["roles"]
@@ -132,13 +115,13 @@ def unknown_tokenizer_class(repo: Repo) -> Iterator[Problem | Skip]:
             if _absent(tokenizer) or only_guess:
                 empty = not source and not any(repo.files.size(part.path(item)) for item in _word_files(part))
                 certain = not source and (task.saved_by_known_release(part) or (empty and not only_guess))
-                yield _about(repo, part, f"{message}, and the loader has nothing to fall back on", at, remedy, certain)
+                yield about(repo, part, f"{message}, and the loader has nothing to fall back on", at, remedy, certain)
             else:
-                yield _about(
+                yield about(
                     repo, part, f"{message}; the loader falls back on {tokenizer.sources[0]}", at, remedy, False
                 )
         elif tokenizer.class_name is None and _is_other_class(name):
-            yield _about(repo, part, f"tokenizer_class is {name}, which is no concrete tokenizer", at, remedy)
+            yield about(repo, part, f"tokenizer_class is {name}, which is no concrete tokenizer", at, remedy)
 
 
 def _is_other_class(name: str) -> bool:
@@ -172,7 +155,7 @@ def damaged_vocabulary(repo: Repo) -> Iterator[Problem]:
                 is_only_source = tokenizer.class_name is None and not part.has("tokenizer.json") and is_binary(name)
                 faults.append((is_read or is_only_source, name, fault))
         for certain, name, fault in [item for item in faults if item[0]] or faults:
-            yield _about(repo, part, f"{name} {fault.cause}", part.path(name), fault.remedy, certain)
+            yield about(repo, part, f"{name} {fault.cause}", part.path(name), fault.remedy, certain)
 
 
 @rule(Severity.ERROR)
@@ -188,12 +171,12 @@ def invalid_tokenizer_json(repo: Repo) -> Iterator[Problem]:
                 fault = next(tokenizer_json.undefined_insertions(full), None)
             if fault:
                 at = full.at(*fault.keys)
-                yield _about(repo, part, f"tokenizer.json {fault.cause}", at, SAVE_AGAIN, not fault.maybe_newer)
+                yield about(repo, part, f"tokenizer.json {fault.cause}", at, SAVE_AGAIN, not fault.maybe_newer)
         elif "vocab.json" in tokenizer.sources and not tokenizer.traits["python"] and (file := part.json("vocab.json")):
             token = tokenizer_json.first_bad_id(file.mapping())
             if token is not None:
                 message = f"vocab.json gives {shown(token)} the id {shown(file.get(token))}"
-                yield _about(repo, part, message, file.at(token), SAVE_AGAIN)
+                yield about(repo, part, message, file.at(token), SAVE_AGAIN)
 
 
 @rule(Severity.ERROR)
@@ -207,7 +190,7 @@ def invalid_tokenizer_config(repo: Repo) -> Iterator[Problem]:
                 message = (
                     f"{keys[0]} {'holds' if keys[1:] else 'is'} {shown(file.get(*keys))}, which the loader refuses"
                 )
-                yield _about(repo, tokenizer.part, message, file.at(*keys), f"write {wanted}")
+                yield about(repo, tokenizer.part, message, file.at(*keys), f"write {wanted}")
 
 
 @rule(Severity.ERROR, unless=["invalid-tokenizer-json", "wrong-component-type"])
@@ -234,13 +217,13 @@ def tokenizer_class_mismatch(repo: Repo) -> Iterator[Problem]:
             message = (
                 f"{name} builds a {built} tokenizer, but tokenizer.json is {'byte-level ' * bool(byte_steps)}{kind}"
             )
-            yield _about(repo, part, message, at, remedy, (kind, traits["model"]) != ("WordLevel", "WordPiece"))
+            yield about(repo, part, message, at, remedy, (kind, traits["model"]) != ("WordLevel", "WordPiece"))
         elif name in PLAIN_SPLITTERS and tokenizer_json.typed_steps(full, "pre_tokenizer", "Split"):
-            yield _about(repo, part, f"{name} drops the pattern by which tokenizer.json splits text", at, remedy, False)
+            yield about(repo, part, f"{name} drops the pattern by which tokenizer.json splits text", at, remedy, False)
         elif name in ("BertTokenizer", "DistilBertTokenizer") and isinstance(lowers, bool) and lowers != bool(asked):
             message = f"{name} goes by do_lower_case, which is {shown(asked)}, but tokenizer.json says {shown(lowers)}"
             at = tokenizer.config.at("do_lower_case") if tokenizer.config else at
-            yield _about(repo, part, message, at, "set do_lower_case as it was in training", False)
+            yield about(repo, part, message, at, "set do_lower_case as it was in training", False)
 
 
 @rule(Severity.ERROR, unless=[*UNREADABLE, "empty-vocabulary"])
@@ -249,7 +232,7 @@ def invalid_merges(repo: Repo) -> Iterator[Problem]:
     for ids in token_ids(repo):
         if (merges := merges_of(ids)) and (fault := merges.first_fault()):
             remedy = "take the merges and the vocabulary, unedited, from the same tokenizer"
-            yield _about(repo, ids.tokenizer.part, f"{merges.name} {fault[1]}", merges.at(fault[0]), remedy)
+            yield about(repo, ids.tokenizer.part, f"{merges.name} {fault[1]}", merges.at(fault[0]), remedy)
 
 
 @rule(Severity.ERROR, unless=UNSOUND)
@@ -261,7 +244,7 @@ def incomplete_merges(repo: Repo) -> Iterator[Problem]:
             # Vocabularies are sometimes extended without merges, and trained that way.
             full = ids.tokenizer.full
             certain = not full or not (merges.rows or full.get("model", "ignore_merges"))
-            yield _about(repo, ids.tokenizer.part, message, merges.at(), SAVE_AGAIN, certain)
+            yield about(repo, ids.tokenizer.part, message, merges.at(), SAVE_AGAIN, certain)
 
 
 @rule(Severity.ERROR, unless=UNREADABLE)
@@ -272,10 +255,10 @@ def empty_vocabulary(repo: Repo) -> Iterator[Problem]:
         at = part.path(ids.tokenizer.sources[0])
         if total < 250 and len({*ids.base, *ids.appended} - ids.special) <= 1:
             message = f"the vocabulary has {count(total, 'token')}, and none for text"
-            yield _about(repo, part, message, at, SAVE_AGAIN, not ids.base or total < (ids.rows or NO_LIMIT) / 2)
+            yield about(repo, part, message, at, SAVE_AGAIN, not ids.base or total < (ids.rows or NO_LIMIT) / 2)
         elif ids.rows and 1000 <= total < 0.7 * ids.rows:
             message = f"the tokenizer has {total:,} tokens, but the embedding has {ids.rows:,} rows"
-            yield _about(repo, part, message, at, "check that the file is whole, and is this model's", False)
+            yield about(repo, part, message, at, "check that the file is whole, and is this model's", False)
 
 
 @rule(Severity.ERROR, unless=UNSOUND)
@@ -293,125 +276,7 @@ def missing_unknown_token(repo: Repo) -> Iterator[Problem]:
         if token and kind in ("WordPiece", "WordLevel") and token not in ids.base:
             message = f"the vocabulary lacks {shown(token)}, which stands for unknown words"
             at, remedy = tokenizer.part.path(tokenizer.sources[0]), "set unk_token to the one that the vocabulary has"
-            yield _about(repo, tokenizer.part, message, at, remedy, kind == "WordPiece")
-
-
-def _in_every_use(ids: TokenIds) -> set[str]:
-    """The special tokens that reach the model in ordinary use."""
-    tokenizer, config = ids.tokenizer, ids.model_config
-    names = ["pad_token", "bos_token", "eos_token", "cls_token", "sep_token"]
-    names += ["unk_token"] * (tokenizer.class_name != "VitsTokenizer")  # which drops unknown characters
-    names += ["mask_token"] * task.architecture(tokenizer.model).endswith("ForMaskedLM")
-    used = {tokenizer.named[name].text for name in names if name in tokenizer.named}
-    template = (tokenizer.part.files.data(tokenizer.part.path("chat_template.jinja")) or b"").decode("utf-8", "replace")
-    template = template or str(tokenizer.config.get("chat_template") if tokenizer.config else "")
-    numbers = [
-        config.integer(f"{kind}_token_{end}")
-        for kind in ("image", "video", "audio")
-        for end in ("id", "index")
-        if config
-    ]
-    embeds_them = config is not None and (config.model_type or "").startswith(EMBED_PLACEHOLDERS)
-    for text in ids.special:
-        is_beyond = (number := ids.get(text)) is not None and number >= (ids.rows or 0)
-        if is_beyond and (embeds_them if number in numbers else text in template):
-            used.add(text)
-    return used
-
-
-@rule(Severity.ERROR, unless=[*UNSOUND, "missing-unknown-token"])
-def token_beyond_embedding(repo: Repo) -> Iterator[Problem]:
-    """The tokenizer gives ids for which the model's embedding has no row."""
-    for ids in token_ids(repo):
-        if (rows := ids.rows) is None or max([0, max(ids.base.values(), default=0), *ids.appended.values()]) < rows:
-            continue
-        tokenizer = ids.tokenizer
-        beyond = {
-            text: number for table in (ids.base, ids.appended) for text, number in table.items() if number >= rows
-        }
-        used = _in_every_use(ids)
-        harmful = [text for text in beyond if text in used or text not in ids.special]
-        first = (harmful or list(beyond))[0]
-        message = f"{shown(first)} has the id {beyond[first]}, but the embedding has {count(rows, 'row')}"
-        if len(beyond) > 1:
-            message += f"; {count(len(beyond) - 1, 'more token lies', 'more tokens lie')} beyond it"
-        remedy = "call model.resize_token_embeddings(len(tokenizer)) and save both, or ship the model's own tokenizer"
-        if first not in ids.base and first not in tokenizer.added:
-            remedy = "the loader appends it because the vocabulary lacks it; name a token that the vocabulary has"
-        at = ids.spelt[first].at if first in ids.spelt else tokenizer.part.path(tokenizer.sources[0])
-        yield _about(repo, tokenizer.part, message, at, remedy, bool(harmful))
-
-
-@rule(Severity.WARNING, unless=[*UNSOUND, "missing-unknown-token", "token-beyond-embedding"])
-def unknown_special_token(repo: Repo) -> Iterator[Problem]:
-    """A special token is not in the vocabulary, so the loader gives it a new id that the model never saw."""
-    for ids in token_ids(repo):
-        tokenizer = ids.tokenizer
-        for name, token in tokenizer.named.items() if ids.exact else ():
-            if token.text not in tokenizer.added and ids.appended.get(token.text, NO_LIMIT) < (ids.rows or NO_LIMIT):
-                message = (
-                    f"{name} {shown(token.text)} is not in the vocabulary{did_you_mean(token.text, tokenizer.added)}"
-                )
-                yield _about(repo, tokenizer.part, message, token.at, "name a token that the vocabulary has", False)
-                break
-
-
-@rule(Severity.ERROR, unless=[*UNSOUND, "token-beyond-embedding"])
-def conflicting_token_id(repo: Repo) -> Iterator[Problem]:
-    """A file gives a token another id than the loaded tokenizer does."""
-    for ids in token_ids(repo):
-        if ids.exact and (problem := next(_conflicts(repo, ids), None)):
-            yield problem
-
-
-def _conflicts(repo: Repo, ids: TokenIds) -> Iterator[Problem]:
-    tokenizer, part = ids.tokenizer, ids.tokenizer.part
-    for token, stated in ids.inserted:
-        if (real := ids.get(token.text)) not in (None, stated):
-            message = f"the post-processor inserts {shown(token.text)} as {stated}, but its id is {real}"
-            yield _about(repo, part, message, token.at, f"write {real}")
-        elif stated >= (ids.rows or NO_LIMIT):
-            message = f"the post-processor inserts the id {stated}, but the embedding has {ids.rows} rows"
-            yield _about(repo, part, message, token.at, SAVE_AGAIN)
-    # Other classes insert tokens of their own among the added ones.
-    if tokenizer.sources == ["tokenizer.json"] or tokenizer.class_name in (*PLAIN_SPLITTERS, "Qwen2Tokenizer"):
-        levels = ids.model_config.walk() if ids.model_config else ()
-        values = [value for level in levels for name, value in level.fields.items() if "_token_i" in name]
-        relied_on = [number for value in values for number in (value if isinstance(value, list) else [value])]
-        moved = [
-            (stated, token) for stated, token in tokenizer.added.values() if ids.get(token.text) not in (None, stated)
-        ]
-        for stated, token in sorted(moved, key=lambda row: row[0] not in relied_on)[:1]:
-            message = (
-                f"{shown(token.text)} is listed with the id {stated}, but the loader gives it {ids.get(token.text)}"
-            )
-            remedy = "added tokens are numbered on from the vocabulary without gaps; restore those that were removed"
-            yield _about(repo, part, message, token.at, remedy, stated in relied_on and token.text in ids.appended)
-    for key in tokenizer.config.mapping("added_tokens_decoder") if tokenizer.config else ():
-        assert tokenizer.config
-        text = tokenizer.config.string("added_tokens_decoder", key, "content") or ""
-        if tokenizer.full and text in tokenizer.added and key != str(tokenizer.added[text][0]):
-            message = f"{shown(text)} has the id {key} here, but {tokenizer.added[text][0]} in tokenizer.json"
-            yield _about(repo, part, message, tokenizer.config.at("added_tokens_decoder", key), SAVE_AGAIN, False)
-    if len(set(ids.base.values())) < len(ids.base):
-        shared = Counter(ids.base.values()).most_common(1)[0][0]
-        message = (
-            f"{listed(shown(text) for text, number in ids.base.items() if number == shared)} share the id {shared}"
-        )
-        yield _about(repo, part, message, part.path(tokenizer.sources[0]), SAVE_AGAIN, False)
-
-
-@rule(Severity.INFO, unless=[*UNSOUND, "token-beyond-embedding", "conflicting-token-id"])
-def special_id_differs(repo: Repo) -> Iterator[Problem]:
-    """config.json gives the padding or start token another id than the tokenizer does."""
-    for ids in token_ids(repo) if not repo.pipeline else ():
-        for name in ("pad_token", "bos_token") if ids.exact and ids.model_config else ():
-            assert ids.model_config
-            config, token = ids.model_config.text, ids.tokenizer.named.get(name)
-            stated = config.integer(f"{name}_id") if config.declares(f"{name}_id") else None
-            if token and stated not in (None, real := ids.get(token.text)):
-                message = f"{name}_id is {stated}, but the tokenizer's {name} {shown(token.text)} has the id {real}"
-                yield Problem(message, config.at(f"{name}_id"), "make both name the token that training used")
+            yield about(repo, tokenizer.part, message, at, remedy, kind == "WordPiece")
 
 
 @rule(Severity.WARNING, unless=UNREADABLE)
@@ -430,26 +295,3 @@ def baked_in_truncation(repo: Repo) -> Iterator[Problem]:
                     severity=None if generates else Severity.INFO,
                 )
                 break
-
-
-@rule(Severity.WARNING, unless=UNREADABLE)
-def max_length_beyond_positions(repo: Repo) -> Iterator[Problem]:
-    """`truncation=True` lets through more tokens than the model has positions."""
-    for tokenizer in tokenizers(repo) if repo.kind is Kind.TRANSFORMERS_MODEL else ():
-        config = model_config(tokenizer.model) if tokenizer.model else None
-        positions = config.integer("max_position_embeddings") if config else None
-        if not config or not positions or not tokenizer.traits:
-            continue
-        file = tokenizer.config
-        limit = file.mapping().get("model_max_length", file.get("max_len")) if file else None
-        limit = limit if isinstance(limit, int | float) else NO_LIMIT
-        usable = positions - ((config.integer("pad_token_id") or 0) + 1) * (config.model_type in OFFSET_POSITIONS)
-        tables = (checkpoint.tensors or () for checkpoint in repo.checkpoints())
-        if limit > usable and any(name.endswith(POSITION_TABLES) for names in tables for name in names):
-            stated = f"{limit:,}" if limit < NO_LIMIT else "not set"
-            yield Problem(
-                f"model_max_length is {stated}, but the model fails on more than {usable:,} tokens",
-                at=file.at("model_max_length") if file else tokenizer.part.config_path,
-                help=f"set model_max_length to {usable}",
-                severity=None if limit < NO_LIMIT else Severity.INFO,
-            )

@@ -62,14 +62,6 @@ TRIALS = {
         BOTH,
     ),
     "another task's class": (MODEL.with_json("config.json", {"auto_map/AutoModel": "gone.Model"}), None, NEITHER),
-    "init_weights for post_init": (MODEL.replacing(MODELING, "post_init", "init_weights"), "missing-post-init", BOTH),
-    "library base without post_init": (
-        MODEL.replacing(MODELING, "PreTrainedModel", "LlamaPreTrainedModel").replacing(
-            MODELING, "self.post_init()", ""
-        ),
-        "missing-post-init",
-        BOTH,
-    ),
     "pipeline's byte order mark": (PIPELINE.encoded(PIPE, "utf-8-sig"), PYTHON, NEITHER),
     "helper's helper": (CHAINED, IMPORT, BOTH),
     "helper's helper imported first": (CHAINED.appended(PIPE, "from .extra import SIDE\n"), IMPORT, NEITHER),
@@ -138,25 +130,6 @@ def test_built_in_model_loads_without_its_absent_code():
     assert only(repo, "missing-code-file").severity == "warning"
     assert real.verdict(repo) == real.OK
     assert real.verdict(repo, trust_remote_code=True) == real.FAILS
-
-
-@pytest.mark.runtime
-def test_buffer_filled_by_the_constructor_is_lost():
-    repo = MODEL.appended(
-        "head.py",
-        "        self.register_buffer('scale', self.weight.new_ones(266), persistent=False)\n"
-        "    def forward(self, states):\n"
-        "        return super().forward(states) * self.scale\n",
-    )
-    mended = repo.appended(
-        MODELING,
-        "    def _init_weights(self, module):\n"
-        "        super()._init_weights(module)\n"
-        "        if isinstance(module, WrenHead):\n"
-        "            module.scale.fill_(1)\n",
-    )
-    assert (found(repo), real.verdict(repo)) == ([("uninitialized-buffer", "head.py")], real.WRONG)
-    assert (found(mended), real.verdict(mended)) == ([], real.OK)
 
 
 def other_loaders():

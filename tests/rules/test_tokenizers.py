@@ -7,7 +7,6 @@ from repolint import catalog
 from repolint.formats import Malformed
 from repolint.formats.vocabulary_file import read_pieces
 from repolint.repo.model import Repo
-from repolint.repo.token_ids import token_ids
 from repolint.repo.tokenizer import tokenizers
 from repolint.sources.folder import Folder
 from tests.support import real
@@ -60,16 +59,6 @@ def test_class_is_the_one_that_auto_tokenizer_picks(model_type, declared, tmp_pa
 
 
 @pytest.mark.runtime
-@pytest.mark.parametrize("declared", ["TokenizersBackend", "GPT2Tokenizer"])
-def test_ids_are_those_of_the_loaded_tokenizer(declared, tmp_path):
-    from transformers import AutoTokenizer
-
-    repo = fixture("llama").with_json(FULL, {"added_tokens/0/id": 400, "added_tokens/1": ABSENT})
-    [ids] = token_ids(model_of(repo.with_json(CONFIG, tokenizer_class=declared, pad_token="[PAD]"), tmp_path))
-    assert ids.base | ids.appended == AutoTokenizer.from_pretrained(tmp_path).get_vocab()
-
-
-@pytest.mark.runtime
 def test_what_each_class_saves_gets_no_finding(tmp_path):
     import transformers
 
@@ -119,12 +108,6 @@ def test_stray_word_list_beside_an_image_model_is_no_error():
     assert errors(fixture("vit").with_file("vocab.txt", "wren\nheron\n")) == []
 
 
-def test_special_token_beyond_the_embedding_is_an_error_once_the_template_writes_it():
-    repo = fixture("llama").with_json(CONFIG, extra_special_tokens=["<think>"])
-    assert errors(repo) == []
-    assert ("token-beyond-embedding", CONFIG) in errors(repo.appended("chat_template.jinja", "<think>"))
-
-
 def test_merges_may_have_windows_line_ends_and_no_header():
     repo = fixture("gpt2").replacing("merges.txt", "#version: 0.2\n", "").replacing("merges.txt", "\n", "\r\n")
     assert found(repo) == []
@@ -153,5 +136,7 @@ def paths_in(value, prefix="", depth=3):
 def test_no_value_crashes_a_rule(base, path):
     for key in paths_in(fixture(base).json(path)):
         for value in (0, [[]], {"type": []}):
-            result = report(fixture(base).with_json(path, {key: value}), select=["tokenizers", "processors"])
+            result = report(
+                fixture(base).with_json(path, {key: value}), select=["tokenizers", "token-ids", "processors"]
+            )
             assert result.verdict != "incomplete", (key, value)

@@ -1,0 +1,27 @@
+import pytest
+
+from repolint.repo.model import Repo
+from repolint.repo.token_ids import token_ids
+from repolint.sources.folder import Folder
+from tests.support import real
+from tests.support.checking import errors, found, only
+from tests.support.fixtures import ABSENT, fixture
+
+FULL, CONFIG = "tokenizer.json", "tokenizer_config.json"
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("declared", ["TokenizersBackend", "GPT2Tokenizer"])
+def test_ids_are_those_of_the_loaded_tokenizer(declared, tmp_path):
+    from transformers import AutoTokenizer
+
+    repo = fixture("llama").with_json(FULL, {"added_tokens/0/id": 400, "added_tokens/1": ABSENT})
+    repo = repo.with_json(CONFIG, tokenizer_class=declared, pad_token="[PAD]")
+    [ids] = token_ids(Repo(Folder(repo.write(tmp_path))))
+    assert ids.base | ids.appended == AutoTokenizer.from_pretrained(tmp_path).get_vocab()
+
+
+def test_special_token_beyond_the_embedding_is_an_error_once_the_template_writes_it():
+    repo = fixture("llama").with_json(CONFIG, extra_special_tokens=["<think>"])
+    assert errors(repo) == []
+    assert ("token-beyond-embedding", CONFIG) in errors(repo.appended("chat_template.jinja", "<think>"))
