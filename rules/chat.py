@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from repolint.paths import name_of
+from repolint.repo import task
 from repolint.repo.chat import (
     ANSWER,
     ANSWERED,
@@ -28,6 +29,8 @@ ORDINARY_FIELDS = {"role", "content", "type", "text", "index", "index0", "first"
 CONTROL_TOKEN = r"<[|\uff5c][^\s<>|\uff5c]{1,40}[|\uff5c]>|<(?:start|end)_of_turn>"
 # Zephyr, Tulu and their kin were trained on these as plain text.
 PLAIN_MARKERS = ("<|user|>", "<|assistant|>", "<|system|>")
+# Models for these often keep the class and the template of the chat model that they came from.
+NEVER_GENERATE = ("feature-extraction", "sentence-similarity", "text-ranking")
 
 
 @rule(Severity.ERROR)
@@ -148,7 +151,7 @@ def unknown_template_token(repo: Repo) -> Iterator[Problem]:
             )
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["token-beyond-embedding"])
 def template_token_beyond_embedding(repo: Repo) -> Iterator[Problem]:
     """A chat template writes a token for which the model has no embedding."""
     for chat in working_chats(repo):
@@ -186,10 +189,12 @@ def ignored_generation_prompt(repo: Repo) -> Iterator[Problem]:
             )
 
 
-@rule(Severity.ERROR, unless=["invalid-generation-setting", "generation-token-out-of-range"])
+@rule(
+    Severity.ERROR, unless=["invalid-generation-setting", "generation-token-out-of-range", "config-token-out-of-range"]
+)
 def end_of_turn_does_not_stop(repo: Repo) -> Iterator[Problem]:
     """The token that ends an assistant's turn is not among those that stop generation."""
-    for chat in working_chats(repo):
+    for chat in working_chats(repo) if task.task(repo) not in NEVER_GENERATE else ():
         model = next((model for model in generations(repo) if model.part is chat.tokenizer.model), None)
         if not model or not model.is_standard or model.config.get("is_encoder_decoder") is True:
             continue
@@ -211,8 +216,16 @@ def end_of_turn_does_not_stop(repo: Repo) -> Iterator[Problem]:
             help=remedy if named else f"if this model was trained to chat, {remedy}",
             evidence=[f"it stops at {listed(model.stops, 8) or 'no token'}; {token} is {ids[token]}"],
             breaks=["model.generate(...), which runs past the answer"] if named else (),
-            severity=None if named else Severity.WARNING,
+            severity=None if named else Severity.WARNING if _may_be_tuned(repo) else Severity.INFO,
         )
+
+
+def _may_be_tuned(repo: Repo) -> bool:
+    """Not so where a card names no base model, and its title and tags do not speak of chat."""
+    card = repo.card
+    title = re.search(r"(?m)^# .*", card.text)
+    words = " ".join([title[0] if title else "", *card.strings("tags")])
+    return not card.data or "base_model" in card.data or bool(re.search(r"(?i)chat|instruct|conversation|sft", words))
 
 
 @rule(Severity.WARNING, unless=["invalid-chat-template", "failing-chat-template", "template-drops-content"])

@@ -16,6 +16,8 @@ from repolint.wording import closest, count, did_you_mean, listed, shown
 # What everyone has who can call a loader at all.
 ALWAYS_INSTALLED = {"torch", "numpy", "huggingface_hub", "safetensors", "packaging", "regex", "tqdm", "yaml"}
 ALWAYS_INSTALLED |= {"filelock", "typing_extensions", "jinja2", "transformers", "tokenizers", "diffusers"}
+# How the libraries' conventions name a repo's files. Other names may be meant as packages.
+OWN_NAMES = ("modeling_", "configuration_", "tokenization_", "processing_", "image_processing_", "feature_extraction_")
 
 
 @rule(Severity.ERROR)
@@ -145,7 +147,7 @@ def _import_advice(repo: Repo, broken: BrokenImport) -> tuple[str, str]:
     return message, f"add a line of the form from .{name_of(wanted).removesuffix('.py')} import ... to {entry}"
 
 
-@rule(Severity.WARNING)
+@rule(Severity.ERROR)
 @once
 def absolute_import_of_own_file(repo: Repo) -> Results:
     """Code imports another of the repo's files as if it were an installed package."""
@@ -153,7 +155,9 @@ def absolute_import_of_own_file(repo: Repo) -> Results:
         if demand.own_file and demand.package not in ALWAYS_INSTALLED and "sys.path" not in demand.module.text:
             message = f"{demand.module.path} imports {demand.own_file} as if it were an installed package"
             remedy = f"write from .{name_of(demand.own_file).removesuffix('.py')} import ..."
-            yield Problem(message, demand.item.at, remedy, component=demand.reference.component)
+            modules = code_of(repo).modules(demand.reference)
+            certain = demand.package.startswith(OWN_NAMES) and not any("sys.path" in other.text for other in modules)
+            yield problem_of(repo, demand.reference, message, demand.item.at, remedy, certain=certain)
 
 
 @rule(Severity.WARNING)

@@ -24,7 +24,7 @@ from repolint.repo.wiring import (
 from repolint.vocabulary import Location, Problem, Severity, rule
 from repolint.wording import count, listed, shown
 
-CAUSES = ["components", "configs"]
+CAUSES = ["components", "configs", "dimensions"]
 # What a UNet that reads more than the latents was trained for, by its channels beside four latent ones.
 PURPOSES = {9: "inpainting", 8: "InstructPix2Pix", 7: "upscaling", 5: "depth-to-image"}
 

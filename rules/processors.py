@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from repolint import catalog
-from repolint.loading.tokenizer import of_type, traits
+from repolint.loading.tokenizer import GENERIC, of_type, traits
 from repolint.repo import task
 from repolint.repo.class_names import defining_file
 from repolint.repo.model import Repo
 from repolint.repo.model_config import ModelConfig
 from repolint.repo.processor import AUDIO, IMAGE, VIDEO, Processor, Settings, processors
 from repolint.repo.token_ids import token_ids
+from repolint.repo.tokenizer import tokenizers
 from repolint.vocabulary import Location, Problem, Severity, rule
-from repolint.wording import did_you_mean, shown
+from repolint.wording import did_you_mean, listed, shown
 
 OWN_PROCESSOR = "save the processor that the model was trained with into this folder"
 NOUNS = {IMAGE: "image processor", VIDEO: "video processor", AUDIO: "feature extractor"}
@@ -35,7 +36,6 @@ PATCH_FIELDS = {
 COUNT_FIELDS = {
     "Gemma3Processor": ("image_seq_length", "mm_tokens_per_image"),
     "Blip2Processor": ("num_query_tokens", "num_query_tokens"),
-    "PixtralProcessor": ("spatial_merge_size", "spatial_merge_size"),
 }
 IMAGE_TOKENS = {
     **dict.fromkeys(("Llava", "LlavaNext", "LlavaOnevision", "PaliGemma", "Idefics3", "SmolVLM"), "<image>"),
@@ -53,6 +53,8 @@ AUDIO_FIELDS = {
     "DacFeatureExtractor": {"sampling_rate": "sampling_rate"},
 }
 SPEECH_RATE = 16000
+# Tokenizers that have no named tokens of their own beyond the usual seven.
+GENERAL_TOKENIZERS = (GENERIC, *(f"{name}Tokenizer" for name in ("Gemma", "Llama", "Qwen2", "GPT2", "Cohere")))
 
 
 def _about(repo: Repo, item: Processor, message: str, at: Location | str, help: str, certain: bool = True) -> Problem:
@@ -244,10 +246,16 @@ def _patch_values(
         return item.own.at(name) if item.own else Location(item.part.path("processor_config.json"))
 
     name, theirs = COUNT_FIELDS.get(item.class_name or "", ("", ""))
-    if type(own.get(name)) is int:
+    if item.class_name == "PixtralProcessor":
+        # Only the product counts, and both have defaults.
+        step, merge = own.get("patch_size", 16), own.get("spatial_merge_size", 1)
+        wanted = (tower.integer("patch_size") or 0) * (config.integer("spatial_merge_size") or 1)
+        if own and type(step) is int and type(merge) is int and wanted:
+            yield "patch_size times spatial_merge_size", step * merge, wanted, at("patch_size")
+    elif type(own.get(name)) is int:
         yield name, own[name], config.integer(theirs), at(name)
     side, patch = tower.integer("image_size"), tower.integer("patch_size")
-    if item.class_name in ("PixtralProcessor", "LlavaNextProcessor") and type(own.get("patch_size")) is int:
+    if item.class_name == "LlavaNextProcessor" and type(own.get("patch_size")) is int:
         yield "patch_size", own["patch_size"], patch, at("patch_size")
     if not side or not patch or (encoder := _tower_type(tower)) not in FIXED_SIZE:
         return
@@ -264,6 +272,21 @@ def _patch_values(
             wanted = (side // patch) ** 2 + (encoder == "clip_vision_model") - (config.get(strategy) == "default")
             blamed = strategy if own.get(strategy) != config.get(strategy) else "num_additional_image_tokens"
             yield f"by {blamed}, the number of tokens for an image", made, wanted, at(blamed)
+
+
+@rule(Severity.ERROR, unless=["invalid-json", "invalid-tokenizer-config", "missing-vocabulary"])
+def missing_processor_token(repo: Repo) -> Iterator[Problem]:
+    """The processor takes a named token from the tokenizer, whose config does not name it."""
+    for item in processors(repo):
+        wanted = traits(item.class_name).get("tokens") if item.settings else None
+        for tokenizer in tokenizers(repo) if wanted else ():
+            if tokenizer.part.folder != item.part.folder or tokenizer.class_name not in GENERAL_TOKENIZERS:
+                continue
+            if absent := [name for name in wanted or () if name not in tokenizer.named]:
+                message = f"{item.class_name} needs the tokenizer's {listed(absent)}, which its config does not name"
+                remedy = "copy the named tokens from the base model's tokenizer_config.json"
+                certain = task.task(repo) not in task.TEXT_ONLY
+                yield _about(repo, item, message, tokenizer.part.path("tokenizer_config.json"), remedy, certain)
 
 
 @rule(Severity.ERROR, unless=["invalid-tokenizer-json", "token-beyond-embedding", "conflicting-token-id"])
@@ -307,10 +330,15 @@ def _audio_faults(repo: Repo, item: Processor, audio: Settings, tower: ModelConf
     for name, theirs in AUDIO_FIELDS.get(audio.class_name, {}).items():
         made, wanted = audio.get(name), tower.integer(theirs)
         if made is not None and wanted is not None and made != wanted:
+            if theirs == "audio_channels" and tower is not item.config:
+                continue  # a stereo model hands its codec one channel at a time
             message = f"{name} is {shown(made)}, but the model's {theirs} is {wanted}"
+            # AST only needs as many patches as it has positions.
+            stride = tower.integer("time_stride" if name == "max_length" else "frequency_stride") or 0
+            is_near = isinstance(made, int) and abs(made - wanted) < stride
             # A model that only makes sound does not call it.
             is_called = tower is item.config or tower.keys[-1] != "audio_encoder"
-            yield _about(repo, item, message, audio.at(name), f"set it to {wanted}", is_called)
+            yield _about(repo, item, message, audio.at(name), f"set it to {wanted}", is_called and not is_near)
     rate, seconds, hop = (audio.integer(name) for name in ("sampling_rate", "chunk_length", "hop_length"))
     positions = tower.integer("max_source_positions")
     frames = rate * seconds // hop if rate and seconds and hop else None

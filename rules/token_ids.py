@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from repolint.formats import tokenizer_json
 from repolint.repo import task
 from repolint.repo.kind import Kind
 from repolint.repo.model import Repo
@@ -15,20 +16,37 @@ from repolint.wording import count, did_you_mean, listed, shown
 
 # These look the placeholder up before they replace it. Others, such as Gemma 3, mask it first.
 EMBED_PLACEHOLDERS = ("llava", "vipllava", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "mistral3", "idefics3", "smolvlm")
+ENCODERS = ("Bert", "DistilBert", "Roberta", "XLMRoberta", "Camembert", "Electra", "Deberta", "Albert", "MPNet")
+# A tokenizer keeps these from the model that it was first made for, as in BART for summaries or Gemma 3 for text.
+LEFT_OVER = ("mask_token", "image_token")
 POSITION_TABLES = ("embeddings.position_embeddings.weight", "wpe.weight", "decoder.embed_positions.weight")
 # Their positions start after the padding id.
 OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer", "data2vec-text")
 
 
+def _named_in_use(ids: TokenIds, template: str) -> list[str]:
+    """Which of the usual special tokens reach the model in ordinary use."""
+    tokenizer, architecture = ids.tokenizer, task.architecture(ids.tokenizer.model)
+    names = ["bos_token", "eos_token", "cls_token", "sep_token"]
+    if ids.inserted and architecture.startswith(ENCODERS):
+        names = [name for name in names if name in template]  # beside those that the post-processor inserts
+    elif tokenizer.full and not ids.inserted and architecture.endswith("ForCausalLM"):
+        names = names[:2]
+    # Bytes can spell any text, and VITS drops what it cannot spell.
+    spells_all = tokenizer.traits.get("byte_level") or (
+        tokenizer.full and list(tokenizer_json.typed_steps(tokenizer.full, "pre_tokenizer", "ByteLevel"))
+    )
+    names += ["unk_token"] * (not spells_all and tokenizer.class_name != "VitsTokenizer")
+    return [*names, "pad_token", *["mask_token"] * architecture.endswith("ForMaskedLM")]
+
+
 def _in_every_use(ids: TokenIds) -> set[str]:
     """The special tokens that reach the model in ordinary use."""
     tokenizer, config = ids.tokenizer, ids.model_config
-    names = ["pad_token", "bos_token", "eos_token", "cls_token", "sep_token"]
-    names += ["unk_token"] * (tokenizer.class_name != "VitsTokenizer")  # which drops unknown characters
-    names += ["mask_token"] * task.architecture(tokenizer.model).endswith("ForMaskedLM")
-    used = {tokenizer.named[name].text for name in names if name in tokenizer.named}
     template = (tokenizer.part.files.data(tokenizer.part.path("chat_template.jinja")) or b"").decode("utf-8", "replace")
     template = template or str(tokenizer.config.get("chat_template") if tokenizer.config else "")
+    used = {tokenizer.named[name].text for name in _named_in_use(ids, template) if name in tokenizer.named}
+    used |= {token.text for token, _ in ids.inserted}
     numbers = [
         config.integer(f"{kind}_token_{end}")
         for kind in ("image", "video", "audio")
@@ -63,7 +81,10 @@ def token_beyond_embedding(repo: Repo) -> Iterator[Problem]:
         if first not in ids.base and first not in tokenizer.added:
             remedy = "the loader appends it because the vocabulary lacks it; name a token that the vocabulary has"
         at = ids.spelt[first].at if first in ids.spelt else tokenizer.part.path(tokenizer.sources[0])
-        yield about(repo, tokenizer.part, message, at, remedy, bool(harmful))
+        problem = about(repo, tokenizer.part, message, at, remedy, bool(harmful))
+        left_over = {tokenizer.named[name].text for name in LEFT_OVER if name in tokenizer.named}
+        left_over |= {tokenizer.traits.get("special", {}).get("mask_token")}
+        yield problem if harmful or beyond.keys() - left_over else problem._replace(severity=Severity.INFO)
 
 
 @rule(Severity.WARNING, unless=[*UNSOUND, "missing-unknown-token", "token-beyond-embedding"])
@@ -138,7 +159,7 @@ def special_id_differs(repo: Repo) -> Iterator[Problem]:
                 yield Problem(message, config.at(f"{name}_id"), "make both name the token that training used")
 
 
-@rule(Severity.WARNING, unless=UNREADABLE)
+@rule(Severity.WARNING, unless=[*UNREADABLE, "architecture-mismatch"])
 def max_length_beyond_positions(repo: Repo) -> Iterator[Problem]:
     """`truncation=True` lets through more tokens than the model has positions."""
     for tokenizer in tokenizers(repo) if repo.kind is Kind.TRANSFORMERS_MODEL else ():

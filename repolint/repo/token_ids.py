@@ -102,6 +102,8 @@ class TokenIds:
         if checkpoint is None:
             return None
         declared = (config.text.integer("vocab_size") if config else None) or 0
+        # Where there is this field too, vocab_size counts the codes for sound.
+        declared = max(declared, (config.integer("text_vocab_size") if config else None) or 0)
         if embedding := token_embedding(checkpoint):
             rows = max(embedding.rows, declared)
         elif declared and any(

@@ -1,7 +1,10 @@
 """Which tokenizer and processor each model type gets, and what those classes assume."""
 
+import ast
 import inspect
 import json
+import re
+import textwrap
 from typing import Any
 
 import transformers
@@ -44,6 +47,19 @@ def describe_tokenizer(cls: Any) -> dict[str, Any]:
     return row
 
 
+def tokens_read(cls: Any) -> list[str]:
+    """The named tokens that a processor's constructor takes from its tokenizer, with no fallback."""
+    function: Any = ast.parse(textwrap.dedent(inspect.getsource(cls.__init__))).body[0]
+    names: set[str] = set()
+    for statement in function.body:
+        text = ast.unparse(statement)
+        if re.search(r"add_special_tokens|setattr|\btokenizer(\.\w+)? = ", text):
+            break  # from here on it may have supplied them itself
+        if isinstance(statement, ast.Assign) and not re.search(r" (if|or|and) ", text):
+            names.update(re.findall(r"\btokenizer\.(\w+_token)(?:_id)?\b", text))
+    return sorted(names - set(transformers.TokenizersBackend.SPECIAL_TOKENS_ATTRIBUTES))
+
+
 def describe_class(name: str) -> dict[str, Any] | None:
     cls: Any = exported(f"{name}Pil") or exported(name)
     if cls is None or is_stand_in(cls):
@@ -52,7 +68,7 @@ def describe_class(name: str) -> dict[str, Any] | None:
         case "tokenizer" if cls.__name__ == name:
             return describe_tokenizer(cls)
         case "processor":
-            return {"parts": cls.get_attributes()}
+            return {"parts": cls.get_attributes()} | ({"tokens": tokens} if (tokens := tokens_read(cls)) else {})
         case "image-processor" if not name.endswith("Pil"):
             values = {key: getattr(cls, key, None) for key in IMAGE_SETTINGS}
             return {"defaults": {key: value for key, value in values.items() if isinstance(value, int | dict)}}

@@ -142,3 +142,12 @@ def test_text_only_template_beside_the_processors():
     assert found(repo.with_json("chat_template.json", chat_template=pictures), select=["chat"]) == [
         ("chat-templates-disagree", "tokenizer_config.json")
     ]
+
+
+def test_base_and_embedding_models_need_not_stop_at_the_end_of_a_turn():
+    repo = fixture("llama").with_json("generation_config.json", eos_token_id=263)
+    assert found(repo.replacing("README.md", "text-generation", "feature-extraction")) == []
+    repo = repo.with_json("config.json", eos_token_id=263).with_json("tokenizer_config.json", eos_token="<|endoftext|>")
+    base = repo.replacing("README.md", "A chat model", "A model")
+    assert found(base) == []
+    assert found(base.replacing("README.md", "license:", "base_model: acme/wren\nlicense:")) == found(repo) != []

@@ -1,5 +1,8 @@
+from contextlib import nullcontext
+
 import pytest
 
+import repolint
 from tests.support.checking import found, report
 from tests.support.fixtures import NULL, fixture
 
@@ -83,3 +86,37 @@ def test_controlnet(change, tmp_path):
             call()
     else:
         call()
+
+
+HEADS = {"num_attention_heads": 2, "attention_head_dim": 8}
+# Each reads text of width 12 and four latent channels.
+TRANSFORMERS = {
+    "AuraFlow": {
+        "num_mmdit_layers": 1, "num_single_dit_layers": 1, "pos_embed_max_size": 64,
+        "caption_projection_dim": 16, "joint_attention_dim": 12,
+    },
+    "CogView4": {"num_layers": 1, "in_channels": 4, "out_channels": 4, "text_embed_dim": 12, "condition_dim": 4},
+}
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("name", TRANSFORMERS)
+@pytest.mark.parametrize(
+    ("width", "channels", "rule"), [(12, 4, None), (20, 4, "text-width-mismatch"), (12, 8, "latent-channels-mismatch")]
+)
+def test_pipelines_without_a_fixture(name, width, channels, rule, tmp_path):
+    import diffusers
+    from transformers import AutoTokenizer, T5Config, T5EncoderModel
+
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    pipeline = getattr(diffusers, f"{name}Pipeline")(
+        tokenizer=AutoTokenizer.from_pretrained(fixture("llama").write(tmp_path / "words")),
+        text_encoder=T5EncoderModel(T5Config(vocab_size=300, d_model=width, d_ff=8, num_layers=1, num_heads=2)),
+        vae=diffusers.AutoencoderKL(**blocks, block_out_channels=[4] * 4, norm_num_groups=2, latent_channels=channels),
+        transformer=getattr(diffusers, f"{name}Transformer2DModel")(**HEADS, **TRANSFORMERS[name]),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
+    )
+    pipeline.save_pretrained(tmp_path / "repo")
+    assert [item.rule for item in repolint.check(tmp_path / "repo", config=False).errors] == ([rule] if rule else [])
+    with pytest.raises(RuntimeError) if rule else nullcontext():
+        pipeline("a cat", negative_prompt="a dog", height=32, width=32, num_inference_steps=1)

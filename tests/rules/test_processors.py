@@ -1,5 +1,11 @@
+import inspect
+from contextlib import nullcontext
+from unittest.mock import MagicMock
+
 import pytest
 
+import repolint
+from repolint import catalog
 from tests.support import real
 from tests.support.checking import errors, found, only
 from tests.support.fixtures import ABSENT, NULL, fixture
@@ -49,3 +55,50 @@ def test_nested_settings_hide_a_stale_file():
 def test_model_offered_for_text_needs_no_image_processor():
     repo = fixture("llava").without(NESTED).replacing("README.md", "image-text-to-text", "text-generation")
     assert only(repo, "missing-processor").severity != "error"
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("form", ["absent", "flat", "extra_special_tokens", "model_specific_special_tokens"])
+def test_processor_needs_its_named_tokens(form, tmp_path):
+    from transformers import AutoProcessor
+
+    tokens = {"boi_token": "<|im_start|>", "eoi_token": "<|im_end|>", "image_token": "<image>"}
+    repo = fixture("llava").with_json(NESTED, processor_class="Gemma3Processor")
+    repo = repo.with_json("tokenizer_config.json", {"absent": {}, "flat": tokens}.get(form, {form: tokens}))
+    if form == "absent":
+        assert errors(repo) == [("missing-processor-token", "tokenizer_config.json")]
+        with pytest.raises(AttributeError, match="boi_token"):
+            AutoProcessor.from_pretrained(repo.write(tmp_path))
+    else:
+        assert errors(repo) == []
+        AutoProcessor.from_pretrained(repo.write(tmp_path))
+
+
+@pytest.mark.runtime
+def test_each_processor_raises_without_each_token_in_the_catalog(tmp_path, monkeypatch):
+    import transformers
+
+    monkeypatch.setattr(transformers.ProcessorMixin, "check_argument_for_proper_class", lambda *_: None)
+    folder = fixture("llama").write(tmp_path)
+    for name, row in catalog.section("preprocessors")["rows"].items():
+        for absent in row.get("tokens", ()):
+            cls = getattr(transformers, name)
+            named = {token: f"<{token}>" for token in row["tokens"] if token != absent}
+            tokenizer = transformers.TokenizersBackend.from_pretrained(folder, extra_special_tokens=named)
+            parts = {part: MagicMock() for part in row["parts"] if part in inspect.signature(cls).parameters}
+            with pytest.raises(AttributeError, match=absent):
+                cls(**parts | {"tokenizer": tokenizer})
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize(("frames", "fails"), [(64, False), (60, False), (128, True)])
+def test_spectrogram_may_be_a_little_short(frames, fails, tmp_path):
+    from transformers import ASTConfig, ASTFeatureExtractor, ASTModel
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model, extractor = ASTModel(ASTConfig(**sizes, max_length=64)), ASTFeatureExtractor(max_length=frames)
+    model.save_pretrained(tmp_path)
+    extractor.save_pretrained(tmp_path)
+    assert bool(repolint.check(tmp_path, config=False).errors) == fails
+    with pytest.raises(RuntimeError) if fails else nullcontext():
+        model(**extractor([0.1] * 4000, sampling_rate=16000, return_tensors="pt"))

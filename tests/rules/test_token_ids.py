@@ -25,3 +25,24 @@ def test_special_token_beyond_the_embedding_is_an_error_once_the_template_writes
     repo = fixture("llama").with_json(CONFIG, extra_special_tokens=["<think>"])
     assert errors(repo) == []
     assert ("token-beyond-embedding", CONFIG) in errors(repo.appended("chat_template.jinja", "<think>"))
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize(
+    ("base", "name"), [("llama", "unk_token"), ("llama", "sep_token"), ("bert", "bos_token"), ("bert", "eos_token")]
+)
+def test_token_that_the_model_never_meets_is_no_error(base, name):
+    repo = fixture(base).with_json(CONFIG, {name: "<spare>"})
+    assert only(repo, "token-beyond-embedding").severity == "warning"
+    assert real.verdict(repo) == real.OK
+
+
+def test_token_that_the_template_writes_is_reported_once():
+    repo = fixture("llama").appended("chat_template.jinja", "<think>")
+    repo = repo.with_json(CONFIG, added_tokens_decoder={"266": {"content": "<think>", "special": True}})
+    assert found(repo) == [("token-beyond-embedding", CONFIG)]
+
+
+def test_speech_model_counts_its_text_tokens_apart():
+    repo = fixture("llama").with_json(CONFIG, pad_token="[PAD]")
+    assert errors(repo.with_json("config.json", text_vocab_size=300), select=["token-ids"]) == []
