@@ -21,6 +21,7 @@ from repolint.repo.chat_sources import DEFAULT, FILE, FOLDER, LEGACY_FILE, MOVE,
 from repolint.repo.embedding import token_embedding
 from repolint.repo.generation import generates, generations, token_ids
 from repolint.repo.model import Repo
+from repolint.repo.token_ids import loaded_id
 from repolint.vocabulary import Problem, Severity, Skip, rule
 from repolint.wording import count, listed, shown
 
@@ -159,7 +160,7 @@ def template_token_beyond_embedding(repo: Repo) -> Iterator[Problem]:
         # A picture's placeholder is swapped out before the lookup.
         if not weights or (chat.dialect and chat.dialect.content == "image"):
             continue
-        ids = {text: chat.tokenizer.id_of(text) for text in chat.tokens_in(chat.transcript)}
+        ids = {text: loaded_id(repo, chat.tokenizer, text) for text in chat.tokens_in(chat.transcript)}
         if not ids or not (embedding := token_embedding(weights[0])):
             continue
         # Another number in the config means a second table, or a fault of its own.
@@ -199,14 +200,18 @@ def end_of_turn_does_not_stop(repo: Repo) -> Iterator[Problem]:
         if not model or not model.is_standard or model.config.get("is_encoder_decoder") is True:
             continue
         closing = chat.text(ANSWERED, False).partition(ANSWER)[2]
-        ids = {text: number for text in chat.tokens_in(closing) if (number := chat.tokenizer.id_of(text)) is not None}
+        ids = {
+            text: number
+            for text in chat.tokens_in(closing)
+            if (number := loaded_id(repo, chat.tokenizer, text)) is not None
+        }
         stops = set(model.stops)
         if not ids or stops & set(ids.values()) or chat.stops_as_text(closing, stops, model.get("stop_strings")):
             continue
         in_config = token_ids(model.in_config("eos_token_id")) + token_ids(model.config.text.fields.get("eos_token_id"))
         named = [text for text, number in ids.items() if text == chat.tokens.get("eos_token") or number in in_config]
         between = chat.text(CONTINUED, False).partition(ANSWER)[2].partition(FOLLOW_UP)[0]
-        if not named and stops & set(map(chat.tokenizer.id_of, chat.tokens_in(between))):
+        if not named and stops & {loaded_id(repo, chat.tokenizer, text) for text in chat.tokens_in(between)}:
             continue  # it stops at the start of the next turn
         token = (named or list(ids))[0]
         remedy = f"add {ids[token]} to eos_token_id in {name_of(model.at('eos_token_id').path)}"

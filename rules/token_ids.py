@@ -30,6 +30,8 @@ def _named_in_use(ids: TokenIds, template: str) -> list[str]:
     names = ["bos_token", "eos_token", "cls_token", "sep_token"]
     if ids.inserted and architecture.startswith(ENCODERS):
         names = [name for name in names if name in template]  # beside those that the post-processor inserts
+    elif tokenizer.traits.get("model") == "WordPiece" and architecture.startswith(ENCODERS):
+        names = ["cls_token", "sep_token"]
     elif tokenizer.full and not ids.inserted and architecture.endswith("ForCausalLM"):
         names = names[:2]
     # Bytes can spell any text, and VITS drops what it cannot spell.

@@ -123,6 +123,13 @@ def token_ids(repo: Repo) -> list[TokenIds]:
     return [ids for tokenizer in tokenizers(repo) if (ids := _read(repo, tokenizer))]
 
 
+def loaded_id(repo: Repo, tokenizer: Tokenizer, token: str) -> int | None:
+    """The id that the loader gives a token which the files list, or else the one that they state."""
+    stated = tokenizer.id_of(token)
+    ids = next((ids for ids in token_ids(repo) if ids.tokenizer is tokenizer and ids.exact), None)
+    return ids.get(token) if ids and stated is not None else stated
+
+
 def _read(repo: Repo, tokenizer: Tokenizer) -> TokenIds | None:
     part, sources = tokenizer.part, tokenizer.sources
     if not sources or not all(map(part.has, sources)):

@@ -92,8 +92,11 @@ HEADS = {"num_attention_heads": 2, "attention_head_dim": 8}
 # Each reads text of width 12 and four latent channels.
 TRANSFORMERS = {
     "AuraFlow": {
-        "num_mmdit_layers": 1, "num_single_dit_layers": 1, "pos_embed_max_size": 64,
-        "caption_projection_dim": 16, "joint_attention_dim": 12,
+        "num_mmdit_layers": 1,
+        "num_single_dit_layers": 1,
+        "pos_embed_max_size": 64,
+        "caption_projection_dim": 16,
+        "joint_attention_dim": 12,
     },
     "CogView4": {"num_layers": 1, "in_channels": 4, "out_channels": 4, "text_embed_dim": 12, "condition_dim": 4},
 }

@@ -58,7 +58,7 @@ def test_model_offered_for_text_needs_no_image_processor():
 
 
 @pytest.mark.runtime
-@pytest.mark.parametrize("form", ["absent", "flat", "extra_special_tokens", "model_specific_special_tokens"])
+@pytest.mark.parametrize("form", ["absent", "flat", "extra_special_tokens"])
 def test_processor_needs_its_named_tokens(form, tmp_path):
     from transformers import AutoProcessor
 

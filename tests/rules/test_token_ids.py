@@ -3,7 +3,6 @@ import pytest
 from repolint.repo.model import Repo
 from repolint.repo.token_ids import token_ids
 from repolint.sources.folder import Folder
-from tests.support import real
 from tests.support.checking import errors, found, only
 from tests.support.fixtures import ABSENT, fixture
 
@@ -31,10 +30,15 @@ def test_special_token_beyond_the_embedding_is_an_error_once_the_template_writes
 @pytest.mark.parametrize(
     ("base", "name"), [("llama", "unk_token"), ("llama", "sep_token"), ("bert", "bos_token"), ("bert", "eos_token")]
 )
-def test_token_that_the_model_never_meets_is_no_error(base, name):
+def test_token_that_the_model_never_meets_is_no_error(base, name, tmp_path):
+    from transformers import AutoModel, AutoTokenizer
+
     repo = fixture(base).with_json(CONFIG, {name: "<spare>"})
     assert only(repo, "token-beyond-embedding").severity == "warning"
-    assert real.verdict(repo) == real.OK
+    inputs = AutoTokenizer.from_pretrained(repo.write(tmp_path))(
+        ["a \u2603 repo", "a"], padding=True, return_tensors="pt"
+    )
+    AutoModel.from_pretrained(tmp_path)(inputs.input_ids)
 
 
 def test_token_that_the_template_writes_is_reported_once():
