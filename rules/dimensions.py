@@ -9,6 +9,7 @@ from repolint.repo.embedding import token_embedding
 from repolint.repo.formulas import FORMULAS
 from repolint.repo.heads import absent_table, head_misfit, label_heads, tie_state
 from repolint.repo.judged import Model, judged_models
+from repolint.repo.lost_towers import lost_towers
 from repolint.repo.model import Repo
 from repolint.repo.odd_layers import odd_layers
 from repolint.repo.tensor_groups import UNPACKED, layout_of
@@ -18,7 +19,8 @@ from repolint.vocabulary import Problem, Severity, Skip, rule
 from repolint.wording import count, fold_numbers, listed, shown
 
 CAUSES = ["shadowed-weights", "index-mismatch", "unlisted-shard", "class-mismatch", "architecture-mismatch"]
-CAUSES += ["invalid-field-type", "variant-mismatch", "training", "quantization"]
+CAUSES += ["invalid-field-type", "variant-mismatch", "training", "quantization", "not-a-state-dict", "missing-tower"]
+EXPERTS_PER_TOKEN = ("num_experts_per_tok", "moe_topk", "moe_top_k", "moe_k", "top_k_experts")
 SAME_SAVE = "or upload the config that was saved with these weights"
 SAVE_AGAIN = "save the model again from a complete copy of its weights"
 
@@ -70,6 +72,23 @@ def missing_layers(repo: Repo) -> Iterator[Problem]:
             yield _about_stack(tower, stack, f"{stack.name} {found}", remedy)
 
 
+@rule(Severity.ERROR, unless=CAUSES)
+def missing_tower(repo: Repo) -> Iterator[Problem]:
+    """The weights lack a whole tower, encoder or decoder that the model's class builds."""
+    for model, checkpoint in _checkpoints(repo):
+        own = [tower for tower in towers(repo) if tower.checkpoint is checkpoint]
+        for config, field, stack in lost_towers(model, layout_of(repo, checkpoint), own)[:1]:
+            is_nested = config.keys != model.config.keys
+            what = f"the model that {config.keys[-1]} describes" if is_nested else stack.rstrip(".")
+            message = f"the weights lack all of {what}, so {model.class_name} fills it with random values"
+            remedy = "save the whole model, or save what is left through the class and config of that part alone"
+            at = config.file.at(*config.keys) if is_nested else config.at(field)
+            if _offers_tower(repo, model, config.keys):
+                yield Problem(message, at, remedy, breaks=checkpoint.loads)
+            else:
+                yield Problem(message, at, remedy, severity=Severity.WARNING)
+
+
 @rule(Severity.ERROR, unless=[*CAUSES, "missing-layers"])
 def surplus_layers(repo: Repo) -> Iterator[Problem]:
     """The weights hold more layers than the config declares, and the loader drops them."""
@@ -99,6 +118,11 @@ def expert_mismatch(repo: Repo) -> Iterator[Problem]:
             message = f"{stack.name} is numbered up to {max(stack.members)} for {count(stack.declared, 'expert')}"
             remedy = "number the experts from 0: transformers takes them in order, but other loaders go by number"
             yield Problem(message, tower.checkpoint.entry, remedy, severity=Severity.WARNING)
+        elif excess := _routes_too_widely(tower):
+            key, experts = excess
+            message = f"{tower.config.label(key)} is {tower.value(key)}, but there are only {experts} experts to pick"
+            remedy = f"write at most {experts}"
+            yield Problem(message, tower.config.at(tower.spelling(key)), remedy, breaks=["a forward pass"])
 
 
 @rule(Severity.ERROR, unless=[*CAUSES, "expert-mismatch", "size-mismatch"])
@@ -216,6 +240,17 @@ def _layer_stacks(repo: Repo) -> Iterator[tuple[Tower, Stack]]:
     return ((tower, stack) for tower in towers(repo) for stack in tower.stacks if not stack.holds_experts)
 
 
+def _offers_tower(repo: Repo, model: Model, keys: tuple[str, ...]) -> bool:
+    """Encoders and text-only cuts are published under their source's config, and work for what they are meant for."""
+    task = repo.card.string("pipeline_tag") or ""
+    if task in ("feature-extraction", "sentence-similarity") or model.config.fields.get("language_model_only"):
+        return False
+    if keys in (("vision_config",), ("audio_config",)):
+        has_processor = any(part.folder == model.part.folder for part in repo.parts_of(Role.PROCESSOR))
+        return has_processor and task != "text-generation"
+    return bool(keys or model.part.class_name or model.part.has("generation_config.json"))
+
+
 def _has_twin(tower: Tower, stack: Stack) -> bool:
     """Whether another stack bears the field out, so that an option which we do not know may shorten this one."""
     return any(
@@ -237,6 +272,20 @@ def _has_rival_option(tower: Tower, flag: str) -> bool:
 
 def _counts_experts(misfit: Misfit) -> bool:
     return misfit.size.endswith("experts")
+
+
+def _routes_too_widely(tower: Tower) -> tuple[str, int] | None:
+    """The field that sends each token to more experts than there are, and their number."""
+    # Dense models keep these fields, and LongCat also routes to experts that have no weights.
+    if tower.value("zero_expert_num") or not any("experts." in group for group in tower.layout.groups):
+        return None
+    fields = [*tower.config.probed.get("sizes", ()), *tower.config.probed.get("stacks", ())]
+    numbers = [tower.value(field) for field in fields if field.endswith("experts") and "shared" not in field]
+    experts = max((number for number in numbers if type(number) is int), default=0)
+    for key in EXPERTS_PER_TOKEN:
+        if key in tower.config.kinds and type(picked := tower.value(key)) is int and picked > experts > 1:
+            return key, experts
+    return None
 
 
 def _predicts_ahead(names: Iterable[str]) -> bool:

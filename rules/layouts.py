@@ -29,7 +29,7 @@ TIMM_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 TIMM_CALL = ['timm.create_model("hf-hub:...", pretrained=True)']
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=["unexported-checkpoint"])
 def not_a_model(repo: Repo) -> Iterator[Problem]:
     """The target holds no model, adapter or tokenizer."""
     if is_no_model(repo):

@@ -36,7 +36,8 @@ SIDE_FILES = (
 FOREIGN_METHODS = ("exl2", "exl3", "modelopt", "modelopt_fp4", "marlin", "squeezellm", "qqq", "w8a8_int8", "w4afp8")
 LOOKS = {SCALED: "scaled 8-bit or 4-bit", INTEGER: "integer", OTHER: "packed"}
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
-FIRST = ["invalid-quantization-config", "quantization-mismatch"]
+MISSAVED = ["wrapped-tensor-names", "unmerged-adapter", "partitioned-weights", "not-a-state-dict"]
+FIRST = [*MISSAVED, "invalid-quantization-config", "quantization-mismatch"]
 SAVE_AGAIN = "quantize the model again, and upload all that save_pretrained writes"
 
 
@@ -133,7 +134,7 @@ def unknown_quantizer(repo: Repo) -> Iterator[Problem]:
             yield _problem(repo, found, f"{message}, so {KEY} is ignored", at, remedy, (), False)
 
 
-@rule(Severity.ERROR)
+@rule(Severity.ERROR, unless=MISSAVED)
 def missing_quantization_config(repo: Repo) -> Iterator[Problem]:
     """The weights are quantized, and the config does not say so."""
     for found in quantizations(repo):
@@ -171,7 +172,7 @@ def _expects_packing(found: Quantization, method: str) -> bool:
     return static and found.fields.get("quantization_status") in ("compressed", "frozen")
 
 
-@rule(Severity.ERROR, unless=["invalid-quantization-config"])
+@rule(Severity.ERROR, unless=[*MISSAVED, "invalid-quantization-config"])
 def quantization_mismatch(repo: Repo) -> Iterator[Problem]:
     """The weights are plain, or quantized by another method than the config names."""
     for found, method in _judged(repo):

@@ -88,7 +88,9 @@ def unknown_architecture(repo: Repo) -> Iterator[Problem]:
             message, remedy = f"architectures names {name}, a training wrapper's class", f'write "{inner}"'
         else:
             roles = catalog.section("transformers")["roles"]
-            hint = did_you_mean(name, [key for key, role in roles.items() if role == Role.TRANSFORMERS_MODEL])
+            stem = config.class_name.removesuffix("Config").removesuffix("Text").lower()
+            related = [key for key in roles if key.lower().startswith(stem) and "PreTrained" not in key]
+            hint = did_you_mean(name, [key for key in related if config_class_of(key) == config.class_name])
             message = f"transformers {catalog.version('transformers')} has no class {shown(name)}{hint}"
             remedy = "name a class that it has; servers such as vLLM pick their model by this field"
         yield Problem(message, config.file.at("architectures", 0), remedy)

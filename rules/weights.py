@@ -12,10 +12,11 @@ from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.gaps import Why, gaps
 from repolint.repo.model import Repo
 from repolint.repo.tensor_names import stacks
-from repolint.vocabulary import Problem, Severity, rule
+from repolint.vocabulary import Problem, Route, Severity, rule
 from repolint.wording import listed, shown
 
 OTHER_FRAMEWORKS = ("tf_model", "flax_model", "diffusion_flax_model")
+RANK_FILE = r"shard-[0-9]{5}-model-[0-9]{5}-of-[0-9]{5}\.safetensors"
 SIZE_FIELDS = ("vocab_size", "hidden_size", "n_embd", "d_model", "intermediate_size", "cross_attention_dim")
 DEPTH_FIELDS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
 
@@ -52,6 +53,11 @@ def misnamed_weights(repo: Repo) -> Iterator[Problem]:
         first = name_of(files[0])
         format = "safetensors" if ".safetensor" in first.lower() else "bin"
         wanted = gap.stems.file(format, gap.variant)
+        if gap.part.role is Role.TRANSFORMERS_MODEL and any(re.fullmatch(RANK_FILE, name_of(path)) for path in files):
+            if loads := [load for load in gap.loads if load.route is Route.HUB]:
+                message = f"the {gap.part.name} is a distributed checkpoint, which loads only from a folder"
+                yield Problem(message, files[0], "load it from its folder and call save_pretrained", breaks=loads)
+            continue
         remedy = f"rename it to {wanted}" if len(files) == 1 else f"rename the one that is the model to {wanted}"
         if re.search(SHARD, first):
             wanted = gap.stems.index_file(format, gap.variant)

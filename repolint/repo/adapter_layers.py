@@ -40,6 +40,9 @@ GROUPS: dict[str, list[tuple[str, ...]]] = {
 LAYERED = {*RANK_AXES, *GROUPS, "IA3", "OFT", "BOFT", "FOURIERFT", "MISS", "LN_TUNING", "RANDLORA", "C3A", "SHIRA"}
 WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.", "_forward_module.")
 # Bases with such layers have modules named embed_tokens, lm_head and score.
+# No key shows a decoder's norms, which OLMo 2 and Cohere name otherwise, so the base's name has to.
+NORMS = ("input_layernorm", "post_attention_layernorm", "norm")
+HAS_NORMS = r"(^|/)(meta-|tiny-?|code)?(llama|qwen|mistral|mixtral|gemma|phi-?[34]|smollm|deepseek)[^/]*$"
 DECODER_LAYER = r"(?m)^base_model\.model\.model\.layers\.\d+\.(self_attn\.[qkvo]_proj|mlp\.(up|down|gate)_proj)\."
 ENCODER_LAYER = r"(?m)^base_model\.model\.(bert|roberta|deberta|distilbert|electra)\."
 
@@ -174,6 +177,7 @@ def unsaved_modules(adapter: Adapter) -> Iterator[tuple[str, bool]]:
     for name in names[:SAVED_MODULES]:
         if f".{name}." not in saved and not (name in (*heads, "qa_outputs") and adapter.task != "CAUSAL_LM"):
             usual = name == "embed_tokens" or (name == "lm_head" and adapter.task == "CAUSAL_LM")
+            usual = usual or (name in NORMS and bool(re.search(HAS_NORMS, adapter.base or "", re.I)))
             yield name, f".{name}." in wrapped or (usual and is_decoder)
 
 

@@ -18,6 +18,10 @@ class Embedding(NamedTuple):
 
 def token_embedding(checkpoint: Checkpoint) -> Embedding | None:
     """None where no tensor has a usual name for it, or where several do and their row counts differ."""
+    return checkpoint.files.once(checkpoint.entry, "embedding", lambda: _find(checkpoint))
+
+
+def _find(checkpoint: Checkpoint) -> Embedding | None:
     found = [
         Embedding(name, *tensor.shape)
         for name, tensor in (checkpoint.tensors or {}).items()

@@ -230,8 +230,10 @@ def _model_kind(files: Files, library: str, tags: set[str], chosen: bool) -> Kin
     fields = _fields(files, "config.json")
     full_weights = has_weights(files, "", TRANSFORMERS) or has_weights(files, "", DIFFUSERS)
     if not full_weights and ("adapter_config.json" in files or has_weights(files, "", PEFT)):
-        return Kind.ADAPTER
+        return Kind.ADAPTER if chosen else _adapter_kind(files, library, tags)
     if "config.json" not in files:
+        if "peft_type" in _fields(files, "adapter_config.json") and _holds_adapter(files, "model.safetensors"):
+            return Kind.ADAPTER
         if any(name_of(path) == "adapter_config.json" and path.count("/") == 1 for path in files) and not full_weights:
             return Kind.ADAPTER
         is_meant = library in ("transformers", "sentence-transformers") or "tokenizer_config.json" in files
@@ -255,6 +257,29 @@ def _model_kind(files: Files, library: str, tags: set[str], chosen: bool) -> Kin
     if files.json("config.json") is None and (full_weights or _has_tokenizer(files) or not weighted):
         return Kind.DIFFUSERS_MODEL if library == "diffusers" and not full_weights else Kind.TRANSFORMERS_MODEL
     return Kind.OTHER if full_weights else None
+
+
+def _adapter_kind(files: Files, library: str, tags: set[str]) -> Kind:
+    """Other tools write an adapter_config.json too, beside weights that they name in their own way."""
+    fields, names = _fields(files, "adapter_config.json"), files.names_in("")
+    if has_weights(files, "", PEFT) or not any(name.endswith((*WEIGHT_SUFFIXES, ".npz")) for name in names):
+        return Kind.ADAPTER
+    if "peft_type" not in fields and "swift_type" not in fields:
+        if {"lora_parameters", "fine_tune_type", "lora_layers"} & fields.keys():
+            return Kind.MLX
+        if isinstance(fields.get("config"), dict):  # AdapterHub
+            return Kind.OTHER
+    is_for_diffusion = library == "diffusers" or tags & {"diffusers", "comfyui"}
+    if is_for_diffusion or any(name.startswith("pytorch_lora_weights.") for name in names):
+        return Kind.WEIGHT_FILES if not fields.get("task_type") else Kind.ADAPTER
+    return Kind.ADAPTER
+
+
+def _holds_adapter(files: Files, path: str) -> bool:
+    """Whether a file is too bare to be a model: PEFT's prefix on every tensor, and no layer of the base."""
+    weights = files.weights(path) if path in files else None
+    names = (weights.tensors if weights else None) or ()
+    return bool(names) and all(name.startswith(("base_model.", "prompt_")) and "norm." not in name for name in names)
 
 
 def _are_loose_files(files: Files, tags: set[str]) -> bool:

@@ -8,7 +8,8 @@ from repolint.formats import Tensor
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.model import Repo, view
 
-NUMBER = r"(?<![^.\0])[0-9]{1,9}(?![^.\0])"
+# It starts with a digit and looks back after it, which lets the search skip ahead.
+NUMBER = r"[0-9](?<![^.\0].)[0-9]{0,8}(?![^.\0])"
 # Any other dtype may hold several values in each element.
 UNPACKED = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 Members = dict[int, dict[str, Tensor]]
@@ -40,7 +41,8 @@ class Layout:
 
     def sides(self, folded: str, axis: int) -> dict[int, str]:
         """The lengths of one axis, each with a tensor that has it. Packed tensors and placeholders tell nothing."""
-        distinct = {self.tensors[name]: name for name in reversed(self.groups.get(folded, ()))}
+        names = self.groups.get(folded, [])[::-1]
+        distinct = dict(zip(map(self.tensors.__getitem__, names), names, strict=True))
         return {
             shape[axis]: name
             for (dtype, shape), name in distinct.items()
@@ -50,13 +52,20 @@ class Layout:
     def stacks(self, folded: str) -> dict[str, Members]:
         """Each stack that `layers.#.experts.` stands for, with its members' tensors by number."""
         if folded not in self._stacks:
-            found: dict[str, Members] = defaultdict(lambda: defaultdict(dict))
+            found: dict[str, Members] = defaultdict(dict)
+            by_member: dict[str, dict[str, Tensor]] = defaultdict(dict)
             depth = folded.count(".")
             for group, names in self.groups.items():
-                for name in names if group.startswith(f"{folded}#.") else ():
-                    *prefix, number, rest = name.split(".", depth + 1)
-                    found[".".join(prefix)][int(number)][rest] = self.tensors[name]
-            self._stacks[folded] = {prefix: dict(members) for prefix, members in found.items()}
+                if not group.startswith(f"{folded}#."):
+                    continue
+                ending = group[len(folded) + 2 :]
+                for name in names:
+                    rest = name.split(".", depth + 1)[-1] if "#" in ending else ending
+                    by_member[name[: -len(rest) - 1]][rest] = self.tensors[name]
+            for member, tensors in by_member.items():
+                prefix, _, number = member.rpartition(".")
+                found[prefix].setdefault(int(number), {}).update(tensors)
+            self._stacks[folded] = dict(found)
         return self._stacks[folded]
 
 

@@ -119,7 +119,11 @@ def towers(repo: Repo) -> list[Tower]:
 
 
 def homes(layout: Layout, probed: dict[str, Any]) -> list[str]:
-    return layout.homes(name for witnesses in probed.get("sizes", {}).values() for name, _ in witnesses)
+    names = [name for witnesses in probed.get("sizes", {}).values() for name, _ in witnesses]
+    if (found := layout.homes(names)) or any("decoder." in group for group in layout.groups):
+        return found
+    # T5's encoder is published alone.
+    return layout.homes(name for name in names if not name.startswith("decoder."))
 
 
 def _towers_of(model: Model, checkpoint: Checkpoint, layout: Layout) -> Iterator[Tower]:

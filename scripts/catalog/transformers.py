@@ -19,7 +19,7 @@ def optional_packages() -> dict[str, list[str]]:
     needs: dict[str, list[str]] = {}
     for backends, modules in define_import_structure(Path(transformers.__path__[0]) / "models").items():
         packages = sorted(PACKAGE_OF_BACKEND.get(backend, backend) for backend in backends - ALWAYS_INSTALLED)
-        needs |= {name: packages for names in modules.values() for name in names if packages and name[0].isupper()}
+        needs |= {name: packages for names in modules.values() for name in names if packages and not name.islower()}
     # The library falls back on the Pillow twin of an image processor.
     return {name: needs.get(f"{name}Pil", packages) for name, packages in needs.items()}
 
@@ -33,7 +33,7 @@ def exported(name: str) -> type | None:
 
 
 def describe() -> dict[str, Any]:
-    listed = {name for name in transformers.__all__ if name[0].isupper()} | {"PreTrainedTokenizerFast"}
+    listed = {name for name in transformers.__all__ if not name.islower()} | {"PreTrainedTokenizerFast"}
     # The lazy module answers to more names than it lists.
     unlisted = {*SLOW_TO_FAST_CONVERTERS}
     unlisted |= {f"{name}Fast" for name in listed | unlisted if name.endswith(("Tokenizer", "ImageProcessor"))}

@@ -155,6 +155,11 @@ def witnesses(cls: Any, first: Sample, second: Sample) -> dict[str, Any]:
             continue
         # An optional size is absent from the first build.
         builds = [(second, two), *((item, one) for item in (first, *flipped.values()) if one)]
+        if is_depth(field) and not one:
+            depth = max(two) + 1
+            if not failed(third := attempt(sample, cls, first.fields | {field: depth})):
+                one = {depth}
+                builds.append((third, one))
         if is_depth(field) or EXPERTS.search(field):
             found = [key for key in second.stacks if all(item.stacks.get(key, want) == want for item, want in builds)]
             if found := [key for key in found if one and key in first.stacks and key]:

@@ -263,3 +263,27 @@ def test_layers_of_other_shapes_are_clean(name, tmp_path):
     peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=targets)).save_pretrained(tmp_path)
     findings = repolint.check(tmp_path, config=False, select=["adapters"]).findings
     assert [item.rule for item in findings if item.severity != "info"] == []
+
+
+def test_adapter_saved_under_a_models_name():
+    repo = fixture("lora").renamed("adapter_model.safetensors", "model.safetensors")
+    assert errors(repo) == [("misnamed-weights", "model.safetensors")]
+
+
+@pytest.mark.parametrize(
+    ("weights", "config"),
+    [
+        ("pytorch_lora_weights.safetensors", {"peft_type": "LORA", "r": 4}),
+        ("adapters.safetensors", {"fine_tune_type": "full"}),
+        ("adapter.safetensors", {"config": {"reduction_factor": 16}, "name": "sst"}),
+    ],
+    ids=["diffusers", "mlx", "adapterhub"],
+)
+def test_other_tools_name_their_weights_in_their_own_way(weights, config):
+    repo = fixture("lora").renamed("adapter_model.safetensors", weights).with_file("adapter_config.json", config)
+    assert errors(repo.without("README.md")) == []
+
+
+def test_norm_to_save_may_be_absent_from_an_unfamiliar_base():
+    fields = {"modules_to_save": ["input_layernorm"], "base_model_name_or_path": "allenai/OLMo-2-1124-7B"}
+    assert errors(fixture("lora").with_json("adapter_config.json", fields)) == []

@@ -99,3 +99,30 @@ def test_channel_list_longer_than_the_default():
     repo = fixture("sd").with_tensors("vae/diffusion_pytorch_model.safetensors", tensors)
     channels = [*repo.json("vae/config.json")["block_out_channels"], 40]
     assert found(repo.with_json("vae/config.json", block_out_channels=channels), select=["size-mismatch"]) == []
+
+
+def test_text_only_cut_is_an_error_only_where_images_are_offered():
+    repo = fixture("llava").without_tensors(WEIGHTS, "vision_tower|projector")
+    assert errors(repo) == [("missing-tower", CONFIG)]
+    assert errors(repo.without("*processor_config.json"), select=["dimensions"]) == []
+
+
+def test_language_model_may_be_the_lost_tower():
+    assert errors(fixture("llava").without_tensors(WEIGHTS, "language_model")) == [("missing-tower", CONFIG)]
+
+
+def test_tower_under_names_that_we_do_not_know_is_not_lost():
+    repo = fixture("llava").renaming_tensors(WEIGHTS, r"encoder\.layers", "trunk.resblocks")
+    assert found(repo, select=["missing-tower"]) == []
+
+
+def test_encoder_alone_is_fine_under_its_own_class():
+    encoder = fixture("t5").without_tensors(WEIGHTS, "^decoder|lm_head")
+    assert errors(encoder.without("generation_config.json"), select=["dimensions"]) == []
+    named = encoder.with_json(CONFIG, architectures=["T5EncoderModel"])
+    assert found(named, select=["dimensions"]) == []
+    assert found(named.with_json(CONFIG, num_layers=9), select=["dimensions"]) == [("missing-layers", CONFIG)]
+
+
+def test_router_may_pick_every_expert():
+    assert found(fixture("mixtral").with_json(CONFIG, num_experts_per_tok=3)) == []

@@ -67,3 +67,8 @@ def test_generation_cannot_start_from_a_token_beyond_the_embedding(tmp_path):
     repo = fixture("gpt2").without("generation_config.json").with_json(CONFIG, bos_token_id=900)
     with pytest.raises(IndexError):
         AutoModelForCausalLM.from_pretrained(repo.write(tmp_path)).generate(max_new_tokens=1)
+
+
+def test_suggested_class_is_of_the_configs_own_model():
+    repo = fixture("llama").with_json("config.json", architectures=["MambaLMHeadModel"])
+    assert "did you mean" not in only(repo, "unknown-architecture").message

@@ -78,3 +78,16 @@ def test_grid_agrees_with_diffusers(seed):
         cells = set(load.components.values())
         predicted = [bool(cells & {"fails", f"fails-from-{route}"}) for route in real.ROUTES]
         assert predicted == [verdict != real.OK for verdict in real.verdicts(repo, variant=load.variant)]
+
+
+def distributed():
+    return fixture("llama").renamed("model.safetensors", "shard-00001-model-00001-of-00001.safetensors")
+
+
+def test_distributed_checkpoint_breaks_only_downloads():
+    assert "only from a folder" in only(distributed(), "misnamed-weights").message
+
+
+@pytest.mark.runtime
+def test_transformers_reads_a_distributed_checkpoint_from_a_folder():
+    assert real.verdicts(distributed()) == (real.OK, real.FAILS)
