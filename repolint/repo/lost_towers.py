@@ -11,6 +11,7 @@ from repolint.repo.towers import Tower
 
 # The nested configs that a class which generates from them always builds.
 SLOTS = ((), ("text_config",), ("vision_config",), ("audio_config",), ("encoder",), ("decoder",))
+MOST_STACKS = 1000
 SMALLEST_LAYER = 5  # tensors; a stack of less is a projector's or a head's
 
 
@@ -25,13 +26,16 @@ def lost_towers(model: Model, layout: Layout, towers: list[Tower]) -> list[Decla
     if not _builds_every_tower(model) or len(declared := list(_declared(model))) < 2:
         return []
     sizes = Counter(group.partition("#")[0] for group in layout.groups if "#" in group)
+    if len(sizes) > MOST_STACKS:
+        return []
+    placed = {prefix: [item for item in declared if _is_home(prefix, item, towers)] for prefix in sizes}
+    homeless = [item for item in declared if not any(item in items for items in placed.values())]
     held: list[Declared] = []
     for prefix, size in sizes.items():
-        owners = [item for item in declared if f".{prefix}".endswith(f".{item.stack}")]
-        owners = [item for item in owners if any(_holds(tower, item, prefix) for tower in towers)] or owners
+        owners = placed[prefix] or [item for item in homeless if f".{prefix}".endswith(f".{item.stack}")]
         longest = max((len(item.stack) for item in owners), default=0)
         held += [item for item in owners if len(item.stack) == longest]
-        if not owners and size >= SMALLEST_LAYER:
+        if not owners and size >= SMALLEST_LAYER and "mtp" not in prefix:
             return []
     present = {(item.config, item.field) for item in held}
     lost = [item for item in declared if (item.config, item.field) not in present and item.config.keys in SLOTS]
@@ -50,8 +54,8 @@ def _declared(model: Model) -> Iterator[Declared]:
                 yield from (Declared(config, field, stack) for stack in stacks if "#" not in stack)
 
 
-def _holds(tower: Tower, item: Declared, prefix: str) -> bool:
-    return tower.config is item.config and tower.home + item.stack == prefix
+def _is_home(prefix: str, item: Declared, towers: list[Tower]) -> bool:
+    return any(tower.config is item.config and tower.home + item.stack == prefix for tower in towers)
 
 
 def _is_whole(item: Declared) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from repolint.catalog import Role
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.formulas import FORMULAS, evaluate
 from repolint.repo.judged import Model, judged_models
@@ -38,10 +39,15 @@ class Tower:
 
     def __init__(self, model: Model, checkpoint: Checkpoint, layout: Layout, config: ModelConfig, home: str) -> None:
         self.model, self.checkpoint, self.layout, self.config, self.home = model, checkpoint, layout, config, home
-        # An alias in the file overrides the field that it stands for.
-        aliased = {own: config.fields[alias] for alias, own in config.aliases.items() if alias in config.fields}
+        # An alias in the file overrides the field that it stands for. Some classes declare the alias as their field.
+        defaults = config.defaults
+        self._aliases = dict(
+            (own, alias) if alias in defaults and own not in defaults else (alias, own)
+            for alias, own in config.aliases.items()
+        )
+        aliased = {own: config.fields[alias] for alias, own in self._aliases.items() if alias in config.fields}
         self._declared = config.fields | aliased
-        self._values = config.defaults | self._declared
+        self._values = defaults | self._declared
 
     @cached_property
     def misfits(self) -> list[Misfit]:
@@ -72,6 +78,8 @@ class Tower:
         for field, keys in self.config.probed.get("stacks", {}).items():
             # Of stacks inside stacks, such as a UNet's, the lengths vary with more than one field.
             for key in (key for key in keys if "#" not in key or "expert" in field):
+                if not self._builds(key):
+                    continue
                 for name, members in self.layout.stacks(self.home + key).items():
                     if type(declared := self._values.get(field)) is int and self._is_known(field, {len(members): name}):
                         found.append(
@@ -93,12 +101,20 @@ class Tower:
 
     def spelling(self, field: str) -> str:
         """The key of the file that sets a field."""
-        aliases = self.config.aliases.items()
+        aliases = self._aliases.items()
         return next((alias for alias, own in aliases if own == field and alias in self.config.fields), field)
 
     @property
     def faults(self) -> int:
         return len(self.misfits) + sum(len(stack.members) != stack.declared for stack in self.stacks)
+
+    def _builds(self, stack: str) -> bool:
+        """A class that is one half of an encoder-decoder passes over what a checkpoint holds of the other."""
+        name = self.model.class_name or ""
+        if stack.startswith("decoder."):
+            is_unnamed = not name and self.model.part.role is Role.TRANSFORMERS_MODEL
+            return not (is_unnamed or "EncoderModel" in name) or len(self.config.probed["stacks"]) == 1
+        return not (stack.startswith("encoder.") and name.endswith("ForCausalLM") and "decoder_layers" in self._values)
 
     def _is_known(self, field: str, found: dict[int, str]) -> bool:
         """A default may be overridden by the parent config, or by an older name for the field."""

@@ -112,7 +112,7 @@ def test_language_model_may_be_the_lost_tower():
 
 
 def test_tower_under_names_that_we_do_not_know_is_not_lost():
-    repo = fixture("llava").renaming_tensors(WEIGHTS, r"encoder\.layers", "trunk.resblocks")
+    repo = fixture("llava").renaming_tensors(WEIGHTS, r"encoder\.layers", "trunk.layers")
     assert found(repo, select=["missing-tower"]) == []
 
 
@@ -126,3 +126,8 @@ def test_encoder_alone_is_fine_under_its_own_class():
 
 def test_router_may_pick_every_expert():
     assert found(fixture("mixtral").with_json(CONFIG, num_experts_per_tok=3)) == []
+
+
+def test_encoder_class_passes_over_what_is_left_of_a_decoder():
+    repo = fixture("t5").with_json(CONFIG, architectures=["T5EncoderModel"], num_decoder_layers=9)
+    assert found(repo, select=["dimensions"]) == []
