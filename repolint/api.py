@@ -1,20 +1,26 @@
 """`check`: everything that the command line can do."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from repolint import catalog, settings
 from repolint.engine import Outcome, crash_note, run_rules, to_finding
 from repolint.grid import load_grid
 from repolint.repo.model import Repo
 from repolint.report import Report, Suppressed
+from repolint.request import Depth
+from repolint.rulebook import all_rules, expand
 from repolint.settings import Settings
 from repolint.sources.subfolder import Subfolder
 from repolint.sources.target import Target, open_source, parse_target
-from repolint.vocabulary import ReadError, Severity, Skip, Source, UsageError, Verdict
+from repolint.vocabulary import ReadError, Severity, Skip, Source, Tier, UsageError, Verdict
 from repolint.wording import listed, redacted
+
+if TYPE_CHECKING:
+    from repolint.runtime.worker import Worker
 
 
 def check(
@@ -26,29 +32,80 @@ def check(
     ignore: Iterable[str] = (),
     strict: bool = False,
     config: str | os.PathLike[str] | bool = True,
+    deep: bool = False,
+    trust_remote_code: bool = False,
+    base: str | os.PathLike[str] | None = None,
+    max_memory: Iterable[str | int] = (),
+    timeout: float | None = None,
+    memory_cap: str | int | None = None,
 ) -> Report:
-    """Checks a folder or a Hub repo.
+    """Checks a folder or a Hub repo. The keywords are the options of `repolint check`.
 
     `select` and `ignore` take rule and family names. `config` is a config file, True to look for one, or False.
     Raises TargetNotFound for a target that does not exist, and UsageError for any other wrong request.
     Trouble such as a dead network raises nothing: it gives a report whose verdict is incomplete.
     """
-    place = parse_target(os.fspath(target), revision, subfolder)
-    if isinstance(config, bool):
-        stored = settings.discover(place.folder) if config else Settings()
-    else:
-        stored = settings.read(Path(config))
-    chosen = stored.overridden(_names(select), _names(ignore), strict)
-    try:
-        return judge(place, open_source(place), chosen)
-    except ReadError as error:
-        return unread(place.typed, str(error), bool(place.folder))
-    except UsageError:
-        raise
-    except Exception as error:
-        if os.environ.get("REPOLINT_DEBUG"):
+    options = locals()
+    with Checker() as checker:
+        return checker.check(**options)
+
+
+class Checker:
+    """Checks targets one after another, with one child process for them all."""
+
+    def __init__(self, progress: Callable[[str], None] = lambda _: None) -> None:
+        self._progress = progress
+        self._worker: Worker | None = None
+
+    def __enter__(self) -> "Checker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._worker:
+            self._worker.close()
+
+    def check(
+        self,
+        target: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        subfolder: str | None = None,
+        select: Iterable[str] = (),
+        ignore: Iterable[str] = (),
+        strict: bool = False,
+        config: str | os.PathLike[str] | bool = True,
+        **reach: Any,
+    ) -> Report:
+        depth = Depth.of(progress=self._progress, **reach)
+        place = parse_target(os.fspath(target), revision, subfolder)
+        if isinstance(config, bool):
+            stored = settings.discover(place.folder) if config else Settings()
+        else:
+            stored = settings.read(Path(config))
+        chosen = stored.overridden(_names(select), _names(ignore), strict)
+        _check_selection(expand(_names(select)), depth)
+        if depth.deep and not self._worker:
+            from repolint.runtime import worker
+
+            worker.require_runtime(f"--{depth.tier}")
+            self._worker = worker.Worker()
+        try:
+            return judge(place, open_source(place), chosen, depth, self._worker if depth.deep else None)
+        except ReadError as error:
+            return unread(place.typed, str(error), bool(place.folder))
+        except UsageError:
             raise
-        return unread(place.typed, crash_note(error), bool(place.folder))
+        except Exception as error:
+            if os.environ.get("REPOLINT_DEBUG"):
+                raise
+            return unread(place.typed, crash_note(error), bool(place.folder))
+
+
+def _check_selection(selected: frozenset[str], depth: Depth) -> None:
+    """A selection of which no rule can run would pass any repo."""
+    tiers = {all_rules()[name].tier for name in selected}
+    if tiers and tiers.isdisjoint(depth.tiers):
+        raise UsageError(f"the selected rules run only with --{min(tiers)}")
 
 
 def unread(target: str, reason: str, is_folder: bool = False) -> Report:
@@ -57,10 +114,19 @@ def unread(target: str, reason: str, is_folder: bool = False) -> Report:
     return Report(target=target, verdict=Verdict.INCOMPLETE, source="folder" if is_folder else "hub", skipped=(skip,))
 
 
-def judge(target: Target, source: Source, chosen: Settings) -> Report:
+def judge(target: Target, source: Source, chosen: Settings, depth: Depth, worker: "Worker | None") -> Report:
     repo = Repo(Subfolder(source, target.subfolder) if target.subfolder else source, chosen.library)
     repo.prefetch()
-    outcome = run_rules(repo, chosen)
+    outcome = Outcome()
+    run_rules(repo, chosen, Tier.STATIC, outcome)
+    measured: dict[str, Any] = {}
+    if worker:
+        from repolint import tiers
+
+        tiers.ask_libraries(repo, outcome, depth, worker)
+        for tier in depth.tiers[1:]:
+            run_rules(repo, chosen, tier, outcome)
+        measured = tiers.measurements(repo)
     _note_withheld(repo, source, outcome)
     name = target.repo_id or target.typed
     findings = tuple(to_finding(item, repo, name, target.subfolder) for item in outcome.raised)
@@ -84,6 +150,8 @@ def judge(target: Target, source: Source, chosen: Settings) -> Report:
         bytes_read=repo.files.bytes_read,
         bytes_total=repo.files.size(*repo.files),
         catalog={library: catalog.version(library) for library in ("diffusers", "transformers")},
+        tier=depth.tier.value,
+        **measured,
     )
 
 

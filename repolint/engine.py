@@ -9,7 +9,7 @@ from repolint.paths import join
 from repolint.repo.model import Repo
 from repolint.rulebook import all_rules, expand
 from repolint.settings import Settings
-from repolint.vocabulary import Finding, Load, Location, Problem, ReadError, Route, Rule, Severity, Skip
+from repolint.vocabulary import Finding, Load, Location, Problem, ReadError, Route, Rule, Severity, Skip, Tier
 from repolint.wording import redacted
 
 MOST_EVIDENCE = 50
@@ -33,12 +33,12 @@ class Outcome:
     troubles: list[Skip] = field(default_factory=list)  # the skips that make a report incomplete
 
 
-def run_rules(repo: Repo, settings: Settings) -> Outcome:
-    outcome = Outcome()
+def run_rules(repo: Repo, settings: Settings, tier: Tier, outcome: Outcome) -> None:
+    """Adds one tier's findings to the outcome."""
     raised: list[Raised] = []
     blocked: dict[str, list[str]] = {}
     for rule in all_rules().values():
-        if settings.select is not None and rule.name not in settings.select:
+        if rule.tier is not tier or (settings.select is not None and rule.name not in settings.select):
             continue
         try:
             for result in rule.check(repo):
@@ -62,7 +62,6 @@ def run_rules(repo: Repo, settings: Settings) -> Outcome:
         else:
             outcome.raised.append(item._replace(severity=settings.severity.get(item.rule.name, item.severity)))
     outcome.raised.sort(key=lambda item: (list(Severity).index(item.severity), item.place.path, item.place.line or 0))
-    return outcome
 
 
 def crash_note(error: Exception) -> str:

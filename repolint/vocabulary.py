@@ -18,6 +18,13 @@ class Verdict(StrEnum):
     INCOMPLETE = "incomplete"
 
 
+class Tier(StrEnum):
+    """How much evidence a rule needs."""
+
+    STATIC = "static"
+    DEEP = "deep"
+
+
 class UsageError(Exception):
     """The request itself is wrong: an unknown rule, a bad config file, a target that cannot be understood."""
 
@@ -137,9 +144,10 @@ class Rule(NamedTuple):
     summary: str
     check: Check
     unless: tuple[str, ...]
+    tier: Tier
 
 
-def rule(severity: Severity, unless: Sequence[str] = ()) -> Callable[[Check], Rule]:
+def rule(severity: Severity, unless: Sequence[str] = (), tier: Tier = Tier.STATIC) -> Callable[[Check], Rule]:
     """Makes a rule of a function, named after it and summed up by its docstring.
 
     `severity` is the worst that it reports. `unless` names the rules or families that report causes of what
@@ -148,6 +156,8 @@ def rule(severity: Severity, unless: Sequence[str] = ()) -> Callable[[Check], Ru
 
     def define(check: Check) -> Rule:
         name, family = check.__name__.replace("_", "-"), check.__module__.rpartition(".")[2].replace("_", "-")
-        return Rule(name, family, severity, (check.__doc__ or "").strip().partition("\n")[0], check, tuple(unless))
+        return Rule(
+            name, family, severity, (check.__doc__ or "").strip().partition("\n")[0], check, tuple(unless), tier
+        )
 
     return define

@@ -12,7 +12,22 @@ from tests.support.fixtures import fixture
 ROOT = Path(__file__).parents[1]
 # A room imports only from itself and from rooms after it.
 ROOMS = [
-    *("__main__", "cli", "__init__", "api", "grid", "report", "engine", "settings", "rulebook", "rules", "repo"),
+    *(
+        "__main__",
+        "cli",
+        "__init__",
+        "api",
+        "tiers",
+        "request",
+        "grid",
+        "report",
+        "engine",
+        "settings",
+        "rulebook",
+        "rules",
+        "runtime",
+        "repo",
+    ),
     *("loading", "formats", "catalog", "sources", "vocabulary", "wording", "paths", "limits", "version"),
 ]
 HEAVY = {"torch", "transformers", "diffusers", "accelerate", "peft", "numpy"}
@@ -36,7 +51,9 @@ def imports_of(file):
 def test_imports_point_down(file):
     imports = list(imports_of(file))
     assert {name[1] for name in imports if name[0] == "repolint"} <= set(ROOMS[ROOMS.index(room_of(file)) :])
-    assert not HEAVY & {name[0] for name in imports}
+    if "child" not in file.relative_to(ROOT).parts:
+        assert not HEAVY & {name[0] for name in imports}
+        assert not any("child" in name for name in imports)
 
 
 def test_check_of_a_healthy_pipeline_imports_nothing_slow(tmp_path):

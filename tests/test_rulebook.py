@@ -15,7 +15,12 @@ CASE = re.compile(r"^```toml case\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # What a case says about itself, beside the changes that make it.
 NOTES = ("severity", "load", "also", "not_a_load", "proved_by")
 CASES = [
-    pytest.param(rule, tomllib.loads(text), id=f"{rule.family}/{rule.name}-{number}")
+    pytest.param(
+        rule,
+        tomllib.loads(text),
+        id=f"{rule.family}/{rule.name}-{number}",
+        marks=[pytest.mark.runtime] * (rule.tier != "static"),
+    )
     for rule in RULES.values()
     for number, text in enumerate(CASE.findall(rulebook.section(rule)), 1)
 ]
@@ -54,7 +59,11 @@ def test_page_describes_no_other_rules(family):
 
 @pytest.mark.parametrize(("rule", "case"), CASES)
 def test_case_gives_its_finding_and_no_other(rule, case):
-    findings = [item for item in report(repo_of(case)).findings if item.rule == rule.name or item.severity != "info"]
+    # The static rules may see a later tier's case first, and then the real loader is not asked.
+    options = {} if rule.tier == "static" else {rule.tier: True, "select": rule.family, "trust_remote_code": True}
+    findings = [
+        item for item in report(repo_of(case), **options).findings if item.rule == rule.name or item.severity != "info"
+    ]
     assert sorted(finding.rule for finding in findings) == sorted([rule.name, *case.get("also", [])]), findings
     assert case.get("severity", rule.severity) in [item.severity for item in findings if item.rule == rule.name]
 
@@ -75,3 +84,9 @@ def test_fixture_is_clean(name):
 @pytest.mark.parametrize("name", [name for name in fixture_names() if fixture(name).usage])
 def test_fixture_works_in_the_real_library(name):
     assert real.verdicts(fixture(name)) == (real.OK, real.OK)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("name", fixture_names())
+def test_fixture_is_clean_under_deep(name):
+    assert found(fixture(name), deep=True, trust_remote_code=True) == []

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from repolint import api
-from repolint.cli.terminal import emit, exit_status, progress, text_renderer
+from repolint.cli.terminal import StatusLine, emit, exit_status, text_renderer
 from repolint.report import Report
 from repolint.report.json import render_json
 from repolint.vocabulary import TargetNotFound, UsageError
@@ -23,6 +23,14 @@ from repolint.vocabulary import TargetNotFound, UsageError
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--config", type=click.Path(dir_okay=False), help="Use this config file.")
 @click.option("--no-config", is_flag=True, help="Use no config file.")
+@click.option("--deep", is_flag=True, help="Also ask the real loaders, without reading a weight.")
+@click.option("--trust-remote-code", is_flag=True, help="Let the real loaders run the repo's own code.")
+@click.option("--base", metavar="TARGET", help="The model to hold an adapter or LoRA against.")
+@click.option(
+    "--max-memory", multiple=True, metavar="SIZE", help="Show the placement on a device this large; repeatable."
+)
+@click.option("--timeout", type=float, metavar="SECONDS", help="The time that the real loaders get for each target.")
+@click.option("--memory-cap", metavar="SIZE", help="The memory that the real loaders may use.")
 @click.option("-v", "--verbose", is_flag=True, help="Also show advice, all evidence and the load grid.")
 def check(
     targets: tuple[str, ...],
@@ -44,17 +52,19 @@ def check(
     renderer = text_renderer(verbose, to_file=output is not None)
     streams = form == "text" and output is None
     reports: list[Report] = []
-    for target in targets or (".",):
-        try:
-            with progress(f"checking {target}"):
-                report = api.check(target, config=config or not no_config, **options)
-        except TargetNotFound as error:
-            if len(targets) < 2:
-                raise
-            report = api.unread(target, str(error))
-        if streams:
-            emit(("\n" if reports else "") + renderer.report(report))
-        reports.append(report)
+    status = StatusLine()
+    with api.Checker(status.step) as checker:
+        for target in targets or (".",):
+            try:
+                with status.about(target):
+                    report = checker.check(target, config=config or not no_config, **options)
+            except TargetNotFound as error:
+                if len(targets) < 2:
+                    raise
+                report = api.unread(target, str(error))
+            if streams:
+                emit(("\n" if reports else "") + renderer.report(report))
+            reports.append(report)
     summary = f"\n{renderer.summary(reports)}" if len(reports) > 1 else ""
     if form == "json":
         emit(render_json(reports), output)

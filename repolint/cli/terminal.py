@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import Any
 import click
 
 from repolint.report import Report
-from repolint.report.plain import plain
+from repolint.report.plain import inert, plain
 from repolint.report.text import TextRenderer
 from repolint.vocabulary import UsageError, Verdict
 from repolint.wording import redacted
 
 WRONG_USAGE = 2
 INTERRUPTED = 130
+LOG_SECONDS = 15
 
 
 class Commands(click.Group):
@@ -59,14 +61,32 @@ def emit(text: str, file: Path | None = None) -> None:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
 
 
-@contextmanager
-def progress(note: str) -> Iterator[None]:
-    """Shows a note on a terminal's stderr for as long as the work takes."""
-    line = plain(note)[:60] if sys.stderr.isatty() else ""
-    if line:
-        click.echo(line, err=True, nl=False)
-    try:
-        yield
-    finally:
-        if line:
-            click.echo(f"\r{' ' * len(line)}\r", err=True, nl=False)
+class StatusLine:
+    """Progress on stderr: one line that a terminal rewrites, or in a log a line now and then."""
+
+    def __init__(self) -> None:
+        self._target, self._shown, self._logged = "", 0, time.monotonic()
+
+    @contextmanager
+    def about(self, target: str) -> Iterator[None]:
+        self._target = target
+        self.step("checking")
+        try:
+            yield
+        finally:
+            if self._shown:
+                self._rewrite("")
+
+    def step(self, note: str) -> None:
+        line = inert(plain(redacted(f"{self._target}: {note}")))
+        if sys.stderr.isatty():
+            import shutil
+
+            self._rewrite(line[: shutil.get_terminal_size().columns - 1])
+        elif time.monotonic() - self._logged > LOG_SECONDS:
+            self._logged = time.monotonic()
+            click.echo(line, err=True)
+
+    def _rewrite(self, line: str) -> None:
+        click.echo(f"\r{' ' * self._shown}\r{line}", err=True, nl=False)
+        self._shown = len(line)

@@ -16,6 +16,17 @@ class LoadSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Memory:
+    """What one component's weights take under one load, at the precision in which they are stored."""
+
+    variant: str | None
+    component: str
+    parameters: int
+    bytes: int
+    placement: dict[str, int] | None = None  # bytes by device, under --max-memory
+
+
+@dataclass(frozen=True, kw_only=True)
 class Suppressed:
     """A finding that the settings hide."""
 
@@ -39,6 +50,9 @@ class Report:
     skipped: tuple[Skip, ...] = ()
     suppressed: tuple[Suppressed, ...] = ()
     loads: tuple[LoadSummary, ...] = ()
+    tier: str = "static"
+    memory: tuple[Memory, ...] = ()
+    libraries: dict[str, str] = field(default_factory=dict)
     bytes_read: int = 0
     bytes_total: int = 0
     catalog: dict[str, str] = field(default_factory=dict)

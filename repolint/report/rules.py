@@ -21,7 +21,14 @@ def rule_list() -> str:
 def rule_rows() -> list[dict[str, str]]:
     rules = rulebook.all_rules().values()
     return [
-        {"name": rule.name, "family": rule.family, "severity": rule.severity, "summary": rule.summary} for rule in rules
+        {
+            "name": rule.name,
+            "family": rule.family,
+            "severity": rule.severity,
+            "tier": rule.tier,
+            "summary": rule.summary,
+        }
+        for rule in rules
     ]
 
 

@@ -28,6 +28,7 @@ class TextRenderer:
         blocks.append(list(self._not_checked(report)))
         if report.loads and (self.verbose or report.errors):
             blocks.append(list(self._grid(report)))
+        blocks.append(list(self._memory(report)))
         body = [line for block in blocks if block for line in ("", *block)]
         lines = [*self._heading(report), *body, *([""] if body else []), *self._verdict(report)]
         if findings:
@@ -104,13 +105,41 @@ class TextRenderer:
             cells = [load.components[name] for load in report.loads]
             rows.append([name, *(CELLS.get(cell, cell.replace("-", " ")) for cell in cells)])
         rows.append(["download", *(size(load.download_bytes) for load in report.loads)])
+        yield from self._table(rows)
+
+    def _memory(self, report: Report) -> Iterator[str]:
+        for variant in dict.fromkeys(row.variant for row in report.memory):
+            own = [row for row in report.memory if row.variant == variant]
+            devices = sorted({device for row in own for device in row.placement or ()})
+            title = f"memory ({variant})" if variant else "memory"
+            rows = [
+                [
+                    title,
+                    "parameters",
+                    "bytes",
+                    *(f"on {'the CPU' if name == 'cpu' else f'device {name}'}" for name in devices),
+                ]
+            ]
+            figures = {
+                row.component: [row.parameters, row.bytes, *((row.placement or {}).get(name, 0) for name in devices)]
+                for row in own
+            }
+            if len(own) > 1:
+                figures["total"] = [sum(column) for column in zip(*figures.values(), strict=True)]
+            rows += [
+                [name, f"{number:,}", *(size(amount) if amount else "-" for amount in amounts)]
+                for name, (number, *amounts) in figures.items()
+            ]
+            yield from self._table(rows)
+        if report.memory:
+            yield from self._wrap("These count weights only, as stored: activations and caches need more.")
+
+    def _table(self, rows: list[list[str]]) -> Iterator[str]:
         rows = [[plain(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
         if self.width and sum(widths) - 3 > self.width:
             for column, title in enumerate(rows[0][1:], 1):
-                yield from self._wrap(
-                    listed([f"{row[0]} {row[column]}" for row in rows[1:]], len(rows)), f"{title} load: "
-                )
+                yield from self._wrap(listed([f"{row[0]} {row[column]}" for row in rows[1:]], len(rows)), f"{title}: ")
             return
         for row in rows:
             cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
@@ -134,8 +163,15 @@ class TextRenderer:
             parts.append(f"{len(report.skipped):,} not checked")
         text = f"{', '.join(parts)}."
         if report.kind != "unknown":
-            text += f" Read {size(report.bytes_read)} of {size(report.bytes_total)}. No model was loaded."
+            text += f" Read {size(report.bytes_read)} of {size(report.bytes_total)}. {_depth(report)}"
         return self._wrap(text, f"{report.verdict.upper()}: ", VERDICT_COLOURS[report.verdict])
+
+
+def _depth(report: Report) -> str:
+    asked = [f"{name} {number}" for name, number in report.libraries.items() if name not in ("torch", "accelerate")]
+    if asked:
+        return f"Asked {listed(asked)}; no weight was read."
+    return "No model was loaded (add --deep)." if report.tier == "static" and report.loads else "No model was loaded."
 
 
 def _columns(text: str) -> int:

@@ -1,14 +1,19 @@
 """repolint's word on a fixture."""
 
+import atexit
 import tempfile
 from pathlib import Path
 
-import repolint
+from repolint.api import Checker
+
+# One child process serves all of a test run, as it does all targets of a call.
+CHECKER = Checker()
+atexit.register(CHECKER.__exit__)
 
 
 def report(repo, **options):
     with tempfile.TemporaryDirectory() as scratch:
-        return repolint.check(repo.write(Path(scratch) / "repo"), **{"config": False} | options)
+        return CHECKER.check(repo.write(Path(scratch) / "repo"), **{"config": False} | options)
 
 
 def found(repo, **options):
@@ -22,8 +27,8 @@ def errors(repo, **options):
     return [(finding.rule, finding.path) for finding in report(repo, **options).errors]
 
 
-def only(repo, rule):
+def only(repo, rule, **options):
     """The one finding of a rule, in a repo that has no other error or warning."""
-    findings = [item for item in report(repo).findings if item.rule == rule or item.severity != "info"]
+    findings = [item for item in report(repo, **options).findings if item.rule == rule or item.severity != "info"]
     assert [finding.rule for finding in findings] == [rule], findings
     return findings[0]

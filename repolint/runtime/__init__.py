@@ -1,0 +1,4 @@
+"""Asks the real libraries, always in a child process, and returns facts for ordinary rules to judge.
+
+Only `child/` imports torch.
+"""

@@ -1,0 +1,1 @@
+"""What runs in the child process. Nothing outside this package imports it."""

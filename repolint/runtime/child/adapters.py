@@ -1,0 +1,172 @@
+"""Holds adapters and LoRAs against their base's headers."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+
+from repolint.catalog import Role
+from repolint.runtime.child import blame, classes, hooks, weightless
+from repolint.runtime.child.assembly import MODELS, Assembly
+from repolint.runtime.child.channel import progress, skip, tell
+from repolint.runtime.job import About, Fact, Job, Piece, Subject, Weights
+
+AUTO_CLASS_OF_TASK = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "FEATURE_EXTRACTION": "AutoModel",
+}
+Misfit = tuple[str, list[str]]  # what is wrong, and the evidence
+
+
+def examine(job: Job) -> None:
+    subject = job.subject
+    adapters = [(piece, weights) for piece in subject.pieces if piece.role is Role.ADAPTER for weights in piece.weights]
+    for piece, weights in [*adapters, *((None, weights) for weights in subject.loras)]:
+        if (base := subject.bases.get(weights.entry)) is None:
+            continue
+        progress(f"fitting {weights.entry} to {base.name}")
+        what = f"{weights.entry} against {base.name}"
+        try:
+            misfit = _fit_peft(job, piece, weights, base) if piece else _fit_lora(job, weights, base)
+        except Exception as error:  # noqa: BLE001 - what the adapter's own load raises is caught further in
+            reason = blame.excuse(error) or f"the base does not load ({blame.summary(error, base.root)})"
+            skip(what, reason)
+            continue
+        if misfit:
+            text, evidence = misfit
+            tell(
+                Fact(
+                    About.ADAPTER_MISFIT,
+                    piece.name if piece else "",
+                    weights.entry,
+                    text,
+                    tuple(evidence),
+                    data={"base": base.name},
+                )
+            )
+
+
+def base_classes(subject: Subject, piece: Piece, base: Subject, model: Piece, trust: bool) -> Iterator[tuple[Any, Any]]:
+    """The classes that users may load the base as. An adapter records too little to tell which one was trained."""
+    fields = classes.read_json(subject, piece.config_path)
+    own, config = classes.transformers_class(base, model, trust)
+    recorded = getattr(transformers, str((fields.get("auto_mapping") or {}).get("base_model_class")), None)
+    autos = [AUTO_CLASS_OF_TASK.get(fields.get("task_type") or ""), "AutoModel"]
+    by_task, bare = (classes.class_for(auto, config) if auto else None for auto in autos)
+    has_code = own is not None and not own.__module__.startswith("transformers.")
+    for cls in dict.fromkeys(filter(None, [own] if has_code else [recorded, by_task, own, bare])):
+        for level in (config, config.get_text_config()):
+            if has_code or isinstance(level, cls.config_class):
+                yield cls, level
+                break
+
+
+def _fit_peft(job: Job, piece: Piece, weights: Weights, base: Subject) -> Misfit | None:
+    model = next((other for other in base.pieces if other.role is Role.TRANSFORMERS_MODEL and other.weights), None)
+    if model is None or base.is_pipeline:
+        raise hooks.CannotJudge("the base is no transformers model that can be built here")
+    tensors = weightless.merged(weights)
+    misfits = []
+    for cls, config in base_classes(job.subject, piece, base, model, job.trust_remote_code):
+        # A classifier's labels are the adapter's own; users pass num_labels to match its saved head.
+        heads = [shape[0] for name, (_, shape) in tensors.items() if _is_head(name) and len(shape) == 2]
+        if heads and "Classification" in cls.__name__:
+            config.num_labels = min(heads)
+        built = weightless.load_transformers(cls, config, model.weights[0]).model
+        _resize_as_auto_peft_does(job, piece, built)
+        if (misfit := _attach(job.subject, piece, weights, built)) is None:
+            return None
+        misfits.append(misfit)
+    if not misfits:
+        raise hooks.CannotJudge("the installed libraries do not have the base's class")
+    return misfits[0]
+
+
+def _is_head(name: str) -> bool:
+    return name.endswith((".score.weight", ".classifier.weight", ".classifier.out_proj.weight"))
+
+
+def _resize_as_auto_peft_does(job: Job, piece: Piece, model: Any) -> None:
+    for other in job.subject.pieces:
+        if other.role is Role.TOKENIZER and other.folder in ("", piece.folder):
+            with suppress(Exception):  # a broken tokenizer is reported on its own
+                tokens = len(classes.companion(job.subject, other, job.trust_remote_code))
+                if tokens > model.get_input_embeddings().weight.shape[0]:
+                    model.resize_token_embeddings(tokens, mean_resizing=False)
+
+
+def _attach(subject: Subject, piece: Piece, weights: Weights, model: Any) -> Misfit | None:
+    import peft
+
+    results = []
+    load = hooks.find("peft.peft_model.set_peft_model_state_dict")
+
+    def listen(*args: Any, **options: Any) -> Any:
+        results.append(load(*args, **options))
+        return results[-1]
+
+    def read(*_: Any, key_mapping: dict[str, str] | None = None, **__: Any) -> dict[str, Any]:
+        return weightless.meta_tensors(weightless.merged(weights))
+
+    try:
+        with (
+            hooks.replaced("peft.peft_model.load_peft_weights", read),
+            hooks.replaced("peft.peft_model.set_peft_model_state_dict", listen),
+        ):
+            peft.PeftModel.from_pretrained(model, classes.folder_of(subject, piece), low_cpu_mem_usage=True)
+    except Exception as error:
+        if blame.excuse(error):
+            raise
+        return _raised(error, subject)
+    # PEFT has cut these lists down to the adapter's own tensors.
+    if unexpected := sorted(results[-1].unexpected_keys):
+        return "some of its tensors belong to no module of the base", unexpected
+    missing = sorted(results[-1].missing_keys)
+    return ("the base has targets for which it has no tensors", missing) if missing else None
+
+
+def _fit_lora(job: Job, weights: Weights, base: Subject) -> Misfit | None:
+    assembly = Assembly(base, job.trust_remote_code)
+    assembly.build_companions()
+    for piece in base.pieces:
+        if piece.role in MODELS and piece.weights:
+            assembly.build_model(piece, piece.weights[0])
+    pipeline: Any = assembly.build_pipeline() if base.is_pipeline and assembly.is_complete else None
+    if not hasattr(pipeline, "load_lora_weights"):
+        raise hooks.CannotJudge("the base is no pipeline that takes LoRAs and can be built here")
+    tensors = weightless.meta_tensors(weightless.merged(weights))
+    # The loader reads each alpha's value, which sets a scale and no shape.
+    tensors |= {name: torch.ones(tensor.shape) for name, tensor in tensors.items() if tensor.numel() == 1}
+    results = []
+    load = importlib.import_module("peft").set_peft_model_state_dict
+
+    def listen(*args: Any, **options: Any) -> Any:
+        results.append(load(*args, **options))
+        return results[-1]
+
+    try:
+        with hooks.replaced("peft.set_peft_model_state_dict", listen):
+            pipeline.load_lora_weights(tensors)
+    except Exception as error:
+        if blame.excuse(error):
+            raise
+        return _raised(error, replace(job.subject, root=base.root))
+    if not any(pipeline.get_list_adapters().values()):
+        return "none of its tensors is applied", sorted(tensors)
+    unexpected = sorted(name for result in results for name in result.unexpected_keys if "lora" in name)
+    return ("some of its tensors belong to no module of the base", unexpected) if unexpected else None
+
+
+def _raised(error: Exception, subject: Subject) -> Misfit:
+    lines = [line.strip() for line in str(error).splitlines() if "size mismatch" in line]
+    if lines:
+        return "its tensors have other shapes than the base needs", lines
+    return "the loader raises", [blame.summary(error, subject.root)]

@@ -1,0 +1,80 @@
+"""Builds a subject's pieces without weights, and puts a pipeline together from them."""
+
+import os
+from typing import Any
+
+import transformers
+
+from repolint.catalog import Role
+from repolint.runtime.child import classes, hooks, samples, weightless
+from repolint.runtime.child.blame import attempt
+from repolint.runtime.child.channel import skip
+from repolint.runtime.child.weightless import Loaded
+from repolint.runtime.job import Piece, Subject, Weights
+
+MODELS = (Role.TRANSFORMERS_MODEL, Role.DIFFUSERS_MODEL)
+
+
+class Assembly:
+    def __init__(self, subject: Subject, trust: bool) -> None:
+        self.subject, self.trust = subject, trust
+        self.companions: dict[str, Any] = {}
+        self.loaded: dict[tuple[str, str], Loaded] = {}  # by piece and entry
+
+    def build_companions(self) -> None:
+        for piece in self.subject.pieces:
+            if piece.role not in (*MODELS, Role.ADAPTER):
+                with attempt(f"the {piece.name}", self.subject, piece, piece.config_path):
+                    built = classes.companion(self.subject, piece, self.trust)
+                    # Some tokenizers take words with boxes, or tables, and refuse plain text.
+                    if (
+                        piece.role is Role.TOKENIZER
+                        and type(built).__call__ is transformers.PreTrainedTokenizerBase.__call__
+                    ):
+                        built.tokenize(samples.TEXT)
+                    self.companions[piece.name] = built
+
+    def companion_of(self, model: Piece, role: Role) -> Any:
+        beside = (piece for piece in self.subject.pieces if piece.role is role and piece.folder == model.folder)
+        return next((self.companions.get(piece.name) for piece in beside), None)
+
+    def build_model(self, piece: Piece, weights: Weights) -> Loaded | None:
+        key = (piece.name, weights.entry)
+        with attempt(f"the {piece.name}", self.subject, piece, piece.config_path):
+            if piece.role is Role.DIFFUSERS_MODEL:
+                cls = classes.diffusers_class(self.subject, piece, self.trust)
+                config, load = classes.read_json(self.subject, piece.config_path), weightless.load_diffusers
+            else:
+                cls, config = classes.transformers_class(self.subject, piece, self.trust)
+                load = weightless.load_transformers
+            if cls is None:
+                skip(f"the {piece.name}", "the installed libraries do not have the class that its config names")
+            elif getattr(config, "extra_files", ()):
+                skip(f"the {piece.name}", "its class reads further weight files beside the usual ones")
+            else:
+                self.loaded[key] = load(cls, config, weights)
+        return self.loaded.get(key)
+
+    def build_generation_config(self, piece: Piece, model: Any) -> None:
+        path = "/".join(filter(None, [piece.folder, "generation_config.json"]))
+        generates = piece.role is Role.TRANSFORMERS_MODEL and model.can_generate()
+        if generates and os.path.isfile(os.path.join(self.subject.root, path)):
+            with attempt("the generation config", self.subject, piece, path):
+                transformers.GenerationConfig.from_pretrained(classes.folder_of(self.subject, piece))
+
+    @property
+    def is_complete(self) -> bool:
+        built = {*self.companions, *(name for name, _ in self.loaded)}
+        return self.subject.whole and all(piece.name in built for piece in self.subject.pieces)
+
+    def build_pipeline(self) -> Any:
+        """Through the real `from_pretrained`, which is handed each component as it asks for it. None if it fails."""
+        import diffusers
+
+        built = self.companions | {name: loaded.model for (name, _), loaded in reversed(self.loaded.items())}
+        with (
+            attempt("the pipeline", self.subject, None, "model_index.json"),
+            hooks.replaced("diffusers.pipelines.pipeline_utils.load_sub_model", lambda name, **_: built[name]),
+        ):
+            return diffusers.DiffusionPipeline.from_pretrained(self.subject.root, trust_remote_code=self.trust)
+        return None

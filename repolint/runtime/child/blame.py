@@ -1,0 +1,126 @@
+"""Whose fault an exception is: the repo's, this machine's, or nobody's."""
+
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from repolint.runtime.child.channel import progress, skip, tell
+from repolint.runtime.child.hooks import CannotJudge
+from repolint.runtime.job import About, Fact, Piece, Subject
+
+LIBRARIES = {"torch", "transformers", "diffusers", "peft", "accelerate", "huggingface_hub"}
+CODE_PACKAGES = ("transformers_modules", "diffusers_modules")
+WANTED_PACKAGE = re.compile(
+    r"not found in your environment: ([\w, -]+)|requires the ([\w-]+) library|pip install (?:-\S+ )*['\"`]?([\w-]+)"
+    r"|`?([\w-]+)`? (?:is not installed|is required|doesn't seem to be installed)|No module named '(\w+)"
+)
+OFFLINE = re.compile(r"offline mode|couldn't connect|cannot find the requested files|outgoing traffic", re.IGNORECASE)
+NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|cannot allocate memory|not enough memory|No space left", re.IGNORECASE
+)
+NO_ACCELERATOR = re.compile(
+    r"not compiled with CUDA|No GPU|CUDA is not available|no NVIDIA driver|requires? (a )?(GPU|CUDA)"
+)
+# What needs values, which the meta device has not.
+NEEDS_VALUES = re.compile(
+    r"meta tensor|[Mm]eta['\" ]+(device|backend|kernel|impl)|device (type )?meta|fake impl|data-?\s?dependent"
+)
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(isinstance(cause, MemoryError) or NO_MEMORY.search(str(cause)) for cause in causes(error))
+
+
+def excuse(error: BaseException) -> str | None:
+    """Why an exception says nothing about the repo, if it does not."""
+    text = " ".join(str(error).split())
+    if isinstance(error, CannotJudge):
+        return text
+    if package := _absent_package(error):
+        return f"it needs {package}, which is not installed here"
+    if "trust_remote_code" in text:
+        return "it needs the repo's own code (--trust-remote-code)"
+    if any(OFFLINE.search(str(cause)) for cause in causes(error)):
+        return "it needs files from another repo"
+    if NO_ACCELERATOR.search(text):
+        return "it needs an accelerator"
+    if NEEDS_VALUES.search(text):
+        return "it needs the values of the weights"
+    return None
+
+
+def _absent_package(error: BaseException) -> str | None:
+    for cause in causes(error):
+        if isinstance(cause, ModuleNotFoundError) and cause.name:
+            top = cause.name.partition(".")[0]
+            if top in CODE_PACKAGES or (top in LIBRARIES and top in sys.modules):
+                return None
+            return top
+        if "cannot import name" in str(cause):
+            return None
+        if isinstance(cause, ImportError | ValueError) and (
+            wanted := WANTED_PACKAGE.search(" ".join(str(cause).split()))
+        ):
+            package = next(filter(None, wanted.groups()))
+            if isinstance(cause, ImportError) or not _is_installed(package):
+                return package
+    return "a package" if isinstance(error, ImportError) else None
+
+
+def _is_installed(package: str) -> bool:
+    from importlib.util import find_spec
+
+    # A ValueError's words may be no package's name at all, as in "`scale` is required".
+    return package not in ("tiktoken", "sentencepiece", "protobuf", "blobfile") or find_spec(package) is not None
+
+
+def summary(error: BaseException, root: str) -> str:
+    text = " ".join(str(error).split()).replace(root + os.sep, "").replace(root, ".")
+    text = re.sub(r" \((/|[A-Z]:\\)[^)]*\.py\)", "", text)
+    return f"{type(error).__name__}: {text if len(text) <= 300 else text[:299] + '…'}"
+
+
+def place_in_code(error: BaseException, subject: Subject, folder: str = "") -> tuple[str, int | None] | None:
+    """The last line of the repo's own code that the exception passed through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if any(package in frame.filename for package in CODE_PACKAGES):
+            for home in dict.fromkeys([folder, "", *(piece.folder for piece in subject.pieces)]):
+                path = "/".join(filter(None, [home, os.path.basename(frame.filename)]))
+                if os.path.isfile(os.path.join(subject.root, path)):
+                    return path, frame.lineno
+    return None
+
+
+def report(error: BaseException, what: str, subject: Subject, piece: Piece | None, path: str) -> None:
+    if os.environ.get("REPOLINT_DEBUG"):
+        traceback.print_exception(error)
+    if is_out_of_memory(error):
+        tell(Fact(About.TROUBLE, what, text="this machine ran out of memory or disk space"))
+    elif reason := excuse(error):
+        skip(what, reason)
+    elif subject.name:
+        skip(f"{what} of the base {subject.name}", f"the base does not load ({summary(error, subject.root)})")
+    else:
+        path, line = place_in_code(error, subject, piece.folder if piece else "") or (path, None)
+        tell(Fact(About.RAISES, piece.name if piece else "", path, what, (summary(error, subject.root),), line))
+
+
+@contextmanager
+def attempt(what: str, subject: Subject, piece: Piece | None, path: str) -> Iterator[None]:
+    """Runs a step of the libraries'. If it raises, says whose fault that is, and goes on after the block."""
+    progress(f"building {what}")
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - the libraries and the repo's code raise anything
+        report(error, what, subject, piece, path)

@@ -1,0 +1,118 @@
+"""Serves jobs: imports the libraries once, then does each job in a fork, which takes its state with it."""
+
+import gc
+import importlib
+import json
+import logging
+import os
+import pickle
+import queue
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+import warnings
+from contextlib import suppress
+from importlib import metadata
+
+from repolint.runtime.child.channel import claim, tell
+from repolint.runtime.job import About, Fact
+
+# The slow imports behind each library's lazy front.
+PRELOAD = {
+    "transformers": (
+        "transformers.modeling_utils",
+        "transformers.models.auto.modeling_auto",
+        "transformers.models.auto.tokenization_auto",
+        "transformers.processing_utils",
+        "repolint.runtime.child.deep",
+    ),
+    "diffusers": ("diffusers.pipelines.pipeline_utils", "diffusers.loaders.lora_pipeline"),
+    "peft": ("peft",),
+}
+
+
+def serve() -> None:
+    claim()
+    orders: queue.Queue[bytes] = queue.Queue()
+    source = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a library's question to the user gets no answer
+    threading.Thread(target=_listen, args=(source, orders, os.getcwd()), daemon=True).start()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    while True:
+        file, libraries, forks = json.loads(orders.get())
+        try:
+            _preload(libraries)
+        except Exception as error:  # noqa: BLE001 - a broken install can raise anything
+            traceback.print_exc()
+            tell(Fact(About.DONE, text=f"importing failed ({type(error).__name__}: {str(error)[:200]})"))
+            continue
+        tell(Fact(About.DONE, text=_in_fork(file) if forks else _work(file)))
+
+
+def _listen(source: int, orders: queue.Queue[bytes], scratch: str) -> None:
+    pending = b""
+    while chunk := os.read(source, 65536):
+        *lines, pending = (pending + chunk).split(b"\n")
+        for line in lines:
+            orders.put(line)
+    # The parent was killed before it could clean up.
+    with suppress(Exception):
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            process.kill()
+    os.chdir(os.path.dirname(scratch))
+    shutil.rmtree(scratch, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(0, 9)
+    os._exit(1)
+
+
+def _preload(libraries: list[str]) -> None:
+    gc.disable()  # collecting during these imports takes a fifth of their time
+    for library in libraries:
+        for module in PRELOAD[library]:
+            # A library that is absent becomes a skip when a piece needs it.
+            with suppress(*(() if library == "transformers" else (ImportError,))):
+                importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    versions = {}
+    for name in ("torch", "accelerate", *libraries):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    tell(Fact(About.VERSIONS, data=versions))
+
+
+def _in_fork(file: str) -> str:
+    assert sys.platform != "win32"
+    if not (pid := os.fork()):
+        status = 1
+        try:
+            if trouble := _work(file):
+                tell(Fact(About.TROUBLE, "the rest of the real load", text=trouble))
+            status = 77  # not one that code which exits the process would pick
+        finally:
+            os._exit(status)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return (
+        "" if status == 77 else f"the child process died ({f'signal {-status}' if status < 0 else f'status {status}'})"
+    )
+
+
+def _work(file: str) -> str:
+    from repolint.runtime.child import deep, hooks
+
+    with open(file, "rb") as stream:
+        job = pickle.load(stream)
+    tempfile.tempdir = os.path.dirname(file)
+    try:
+        with hooks.own_module_cache(tempfile.mkdtemp()):
+            deep.examine(job)
+    except Exception as error:  # noqa: BLE001 - whatever it is, the report must say that it is incomplete
+        traceback.print_exc()
+        return f"repolint crashed ({type(error).__name__}), which is our bug; REPOLINT_DEBUG=1 shows where"
+    return ""

@@ -1,0 +1,84 @@
+"""Runs a model whose weights are on the meta device, as far as shapes alone allow."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+META, CPU = torch.device("meta"), torch.device("cpu")
+MOST_REAL_VALUES = 2**22
+# Widths and channel counts are the repo's alone: no input of ours changes them.
+WIDTH_ERROR = re.compile(
+    r"same reduction dim|shapes cannot be multiplied|Invalid channel dimensions|to have \d+ channels"
+    r"|normalized_shape|expects an added time embedding vector|number of channels in input"
+    r"|Incorrect configuration settings|weight to be a vector of size|running_mean should contain"
+)
+SHAPE_ERROR = re.compile(
+    r"must match the size of tensor|Attempting to broadcast|Sizes of tensors must match|is invalid for input of size"
+    r"|Expected size for first two dimensions|are not broadcastable|split_with_sizes|doesn't match model"
+    r"|features and image tokens do not match|expects the mel input features"
+)
+
+
+class MetaRun(TorchDispatchMode):  # type: ignore[misc]
+    """Keeps what no weight has touched (ids, masks, timesteps) real, so that code which reads it can go on.
+
+    It also follows which of the `watched` tensors each result depends on.
+    """
+
+    def __init__(self, watched: Iterable[tuple[str, Any]] = ()) -> None:
+        super().__init__()
+        self._sources = WeakIdKeyDictionary()
+        for name, tensor in watched:
+            self._sources[tensor] = self._sources.get(tensor, frozenset()) | {name}
+
+    def sources(self, value: Any) -> set[str]:
+        tensors = [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+        return {name for tensor in tensors for name in self._sources.get(tensor, ())}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        weightless = any(tensor.is_meta for tensor in tensors)
+        if weightless and op.overloadpacket.__name__.startswith("new_") and _is_small(args):
+            # Such an op takes only the dtype from its tensor.
+            args, weightless = (torch.empty(0, dtype=args[0].dtype), *args[1:]), False
+        if "device" in kwargs:
+            kwargs["device"] = META if weightless or (not tensors and not _is_small(args)) else CPU
+        if not weightless:
+            result = op(*args, **kwargs)
+            return (
+                tree_map_only(torch.Tensor, _bounded, result)
+                if not op._schema.is_mutable and not op.is_view
+                else result
+            )
+        target = args[0] if op._schema.is_mutable and isinstance(args[0], torch.Tensor) else None
+        # Indexes stay real: a mask's shape does not tell how many rows it picks.
+        kept = 1 if op.overloadpacket.__name__.startswith("index") and isinstance(args[1], list) else None
+        moved = [arg if place == kept else tree_map_only(torch.Tensor, _on_meta, arg) for place, arg in enumerate(args)]
+        result = op(*moved, **tree_map_only(torch.Tensor, _on_meta, kwargs))
+        result = result if target is None or target.is_meta else target
+        if self._sources and (names := frozenset(self.sources(tensors))):
+            written = [] if target is None else [target, target._base]
+            for leaf in [*tree_leaves(result), *written]:
+                if isinstance(leaf, torch.Tensor):
+                    self._sources[leaf] = self._sources.get(leaf, frozenset()) | names
+        return result
+
+
+def _is_small(args: Any) -> bool:
+    shape = next((arg for arg in args if isinstance(arg, list | tuple)), ())
+    return all(isinstance(side, int) for side in shape) and math.prod(shape) <= MOST_REAL_VALUES
+
+
+def _bounded(tensor: Any) -> Any:
+    return tensor if tensor.numel() <= MOST_REAL_VALUES else _on_meta(tensor)
+
+
+def _on_meta(tensor: Any) -> Any:
+    return tensor if tensor.is_meta else tensor.to(META)

@@ -1,0 +1,135 @@
+"""Inputs for a transformers model, from its signature, its config and the repo's own tokenizer and processor."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from repolint.runtime.child import samples
+
+IMAGES = ("pixel_values", "flattened_patches", "image_patches")
+VIDEOS = ("pixel_values_videos",)
+SOUNDS = ("input_features", "input_values")
+
+
+class Recipe(NamedTuple):
+    make: Callable[[], dict[str, Any]]
+    complete: bool  # it feeds every kind of input that the model takes
+    faithful: bool  # it is what a user would pass, so a failure is the repo's
+
+
+class ModelInputs:
+    def __init__(self, model: Any, tokenizer: Any, processor: Any, given: dict[str, Any] | None = None) -> None:
+        self.config, self.processor, self.given = model.config, processor, given or {}
+        self.tokenizer: Any = tokenizer if tokenizer is not None else getattr(processor, "tokenizer", None)
+        self.parameters = inspect.signature(model.forward).parameters
+        self.main = str(getattr(model, "main_input_name", "input_ids"))
+        self.media = [kind for kind in (IMAGES, VIDEOS, SOUNDS) if any(name in self.parameters for name in kind)]
+
+    def recipes(self) -> Iterator[Recipe]:
+        """In order of preference. Making one may raise, which rules it out."""
+        takes_text, one_medium = "input_ids" in self.parameters, len(self.media) == 1
+        if self.media and self.processor is not None:
+            if takes_text:
+                yield Recipe(self._chat, one_medium, True)
+                yield Recipe(self._captioned, one_medium, False)
+            else:
+                yield Recipe(self._processed, one_medium, True)
+                yield Recipe(lambda: self._processed(video=True), one_medium, True)
+        if takes_text or not self.media:
+            own = [self.given["text"]] if "text" in self.given else [samples.TEXT, samples.LONG_TEXT]
+            for text in own if self.tokenizer is not None else ():
+                yield Recipe(lambda text=text: self._text(text), not self.media, not self.media)  # type: ignore[misc]
+            for length in (8, 32):
+                yield Recipe(lambda length=length: self._ids(length), not self.media, False)  # type: ignore[misc]
+        if self.media:
+            yield Recipe(self._from_config, one_medium, False)
+
+    def _finish(self, inputs: Any) -> dict[str, Any]:
+        inputs = {name: value for name, value in inputs.items() if name in self.parameters or name == "input_ids"}
+        if "decoder_input_ids" in self.parameters and "decoder_input_ids" not in inputs:
+            start = getattr(self.config, "decoder_start_token_id", None)
+            inputs["decoder_input_ids"] = torch.tensor([[start if type(start) is int else 0, 1]])
+        return dict(inputs)
+
+    def _text(self, text: str) -> dict[str, Any]:
+        if "chat" in self.given:
+            chat = self.tokenizer.apply_chat_template(
+                self.given["chat"], add_generation_prompt=True, return_tensors="pt"
+            )
+            return self._finish(chat)
+        inputs = self.tokenizer(text, return_tensors="pt")
+        if not inputs["input_ids"].numel():
+            raise ValueError("the tokenizer knows none of our words")
+        return self._finish({name: value for name, value in inputs.items() if name != "token_type_ids"})
+
+    def _ids(self, length: int) -> dict[str, Any]:
+        rows = getattr(self.config.get_text_config(), "vocab_size", None) or 16
+        ids = (torch.arange(length)[None] + 5) % rows
+        return self._finish({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+
+    def _medium(self, video: bool = False) -> dict[str, Any]:
+        if self.media[0] is SOUNDS:
+            rate = getattr(getattr(self.processor, "feature_extractor", self.processor), "sampling_rate", 16000)
+            return {"audio": samples.sound(rate), "sampling_rate": rate}
+        if video or self.media[0] is VIDEOS:
+            return {"images": samples.frames(64, getattr(self.config, "num_frames", None) or 4)}
+        return {"images": self.given.get("image") or samples.picture(64)}
+
+    def _processed(self, video: bool = False) -> dict[str, Any]:
+        medium = self._medium(video)
+        value = medium.pop("audio" if "audio" in medium else "images")
+        half = next(
+            (
+                vars(self.processor)[name]
+                for name in ("image_processor", "feature_extractor")
+                if name in vars(self.processor)
+            ),
+            self.processor,
+        )
+        return self._finish(half(value, return_tensors="pt", **medium))
+
+    def _chat(self) -> dict[str, Any]:
+        kind = "audio" if self.media[0] is SOUNDS else "image"
+        content = [{"type": kind}, {"type": "text", "text": self.given.get("text", samples.TEXT)}]
+        prompt = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        marker = getattr(self.processor, f"{kind}_token", None)
+        inputs = self.processor(text=prompt, return_tensors="pt", **self._medium())
+        if marker is None or self.tokenizer.convert_tokens_to_ids(str(marker)) not in inputs["input_ids"]:
+            raise ValueError("the template has no place for the medium")
+        return dict(inputs)
+
+    def _captioned(self) -> dict[str, Any]:
+        marker = getattr(self.processor, "boi_token", None) or getattr(self.processor, "image_token", "")
+        text = f"{marker}{self.given.get('text', samples.TEXT)}"
+        return self._finish(self.processor(text=[text], return_tensors="pt", **self._medium()))
+
+    def _from_config(self) -> dict[str, Any]:
+        inputs = self._ids(8) if "input_ids" in self.parameters else {}
+        noise = torch.Generator().manual_seed(0)
+        if "pixel_values" in self.parameters:
+            vision = getattr(self.config, "vision_config", None) or getattr(self.config, "encoder", None) or self.config
+            side = getattr(vision, "image_size", None) or 64
+            clip = [vision.num_frames] if getattr(vision, "num_frames", None) else []
+            shape = [
+                1,
+                *clip,
+                getattr(vision, "num_channels", 3),
+                *(side if isinstance(side, list | tuple) else [side] * 2),
+            ]
+            inputs["pixel_values"] = torch.randn(shape, generator=noise)
+        elif "input_values" in self.parameters:
+            inputs["input_values"] = torch.randn(1, 8000, generator=noise)
+        elif "input_features" in self.parameters:
+            inputs["input_features"] = torch.randn(
+                1, self.config.num_mel_bins, 2 * self.config.max_source_positions, generator=noise
+            )
+        return self._finish(inputs)
+
+
+def placed(inputs: dict[str, Any], device: Any, dtype: Any) -> dict[str, Any]:
+    def place(value: Any) -> Any:
+        return value.to(device, dtype if value.is_floating_point() else None) if torch.is_tensor(value) else value
+
+    return {name: place(value) for name, value in inputs.items()}

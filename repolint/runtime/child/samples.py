@@ -1,0 +1,31 @@
+"""Seeded stand-ins for a user's text, pictures and sound."""
+
+from typing import Any
+
+import numpy
+
+TEXT = "a cat on a mat"
+LONG_TEXT = " ".join([TEXT] * 6)
+
+
+def picture(side: int, seed: int = 0) -> Any:
+    from PIL import Image
+
+    return Image.fromarray(numpy.random.default_rng(seed).integers(0, 256, (side, side, 3), dtype=numpy.uint8))
+
+
+def mask(side: int) -> Any:
+    from PIL import Image
+
+    values = numpy.zeros((side, side), dtype=numpy.uint8)
+    values[: side // 2] = 255
+    return Image.fromarray(values)
+
+
+def frames(side: int, number: int) -> list[Any]:
+    return [picture(side, seed) for seed in range(number)]
+
+
+def sound(rate: int, seconds: float = 1.0) -> Any:
+    time = numpy.arange(int(rate * seconds), dtype=numpy.float32) / rate
+    return 0.5 * numpy.sin(2 * numpy.pi * (220 + 200 * time) * time)

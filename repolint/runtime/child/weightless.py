@@ -1,0 +1,141 @@
+"""Loads a model with its library's own loader, from tensors that have shapes and no values."""
+
+import copy
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from repolint.runtime.child import hooks
+from repolint.runtime.job import Tensors, Weights
+
+DTYPE_NAMES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "BOOL": "bool",
+    "I64": "int64",
+    "I32": "int32",
+    "I16": "int16",
+    "I8": "int8",
+    "U64": "uint64",
+    "U32": "uint32",
+    "U16": "uint16",
+    "U8": "uint8",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+}
+
+
+@dataclass
+class Loaded:
+    model: Any  # None where the loader gave up
+    missing: list[str]
+    unexpected: list[str]
+    misshapen: list[tuple[str, list[int], list[int]]]  # name, stored shape, expected shape
+    unconvertible: dict[str, str] = field(default_factory=dict)
+    # The config's switches, and the tensor names of the model with one of them turned.
+    switches: dict[str, bool] = field(default_factory=dict)
+    names_with: Callable[[str], set[str]] = lambda _: set()
+
+
+def meta_tensors(tensors: Tensors) -> dict[str, Any]:
+    dtypes = {name: getattr(torch, spelt, torch.uint8) for name, spelt in DTYPE_NAMES.items()}
+    return {
+        name: torch.empty(shape, dtype=dtypes.get(dtype, torch.uint8), device="meta")
+        for name, (dtype, shape) in tensors.items()
+    }
+
+
+def merged(weights: Weights) -> Tensors:
+    return {name: tensor for tensors in weights.files.values() for name, tensor in tensors.items()}
+
+
+def load_transformers(cls: Any, config: Any, weights: Weights) -> Loaded:
+    config = copy.deepcopy(config)
+    levels = {"": config} | {f"{name}.": inner for name in config.sub_configs if (inner := getattr(config, name, None))}
+    for level in levels.values():
+        vars(level).pop("quantization_config", None)
+    reports: list[Any] = []
+
+    def listen(*_: Any, **report: Any) -> None:
+        """The loader's own report would raise on a failed conversion, without saying which."""
+        reports.append(report.get("loading_info"))
+
+    def names_with(switch: str) -> set[str]:
+        prefix, dot, name = switch.rpartition(".")
+        changed = copy.deepcopy(config)
+        level = getattr(changed, prefix) if dot else changed
+        setattr(level, name, not getattr(level, name))
+        with torch.device("meta"):
+            return set(cls(changed).state_dict())
+
+    options = {"device_map": "meta", "ignore_mismatched_sizes": True, "output_loading_info": True, "use_kernels": False}
+    with hooks.replaced("transformers.modeling_utils.log_state_dict_report", listen):
+        model, info = cls.from_pretrained(None, config=config, state_dict=meta_tensors(merged(weights)), **options)
+    if not hasattr(reports[-1] if reports else None, "conversion_errors"):
+        raise hooks.CannotJudge("this release of transformers does not tell its conversion errors as we expect")
+    return Loaded(
+        model,
+        sorted(info["missing_keys"]),
+        sorted(info["unexpected_keys"]),
+        sorted((name, list(got), list(want)) for name, got, want in info["mismatched_keys"]),
+        dict(reports[-1].conversion_errors),
+        {prefix + name: on for prefix, level in levels.items() for name, on in vars(level).items() if type(on) is bool},
+        names_with,
+    )
+
+
+def load_diffusers(cls: Any, config: dict[str, Any], weights: Weights) -> Loaded:
+    """The loader converts old names only in a single file, so stand-in files keep the sharding."""
+    config = {name: value for name, value in config.items() if name != "quantization_config"}
+    stem = "diffusion_pytorch_model"
+    single = len(weights.files) == 1 and weights.entry in weights.files
+    shards = {
+        f"{stem}{'' if single else number}.safetensors": tensors
+        for number, tensors in enumerate(weights.files.values())
+    }
+    files: dict[str, Any] = {"config.json": config, **dict.fromkeys(shards)}
+    if not single:
+        weight_map = {name: shard for shard, tensors in shards.items() for name in tensors}
+        files[f"{stem}.safetensors.index.json"] = {"metadata": {}, "weight_map": weight_map}
+
+    def read(file: Any, *_: Any, **__: Any) -> Any:
+        return file if isinstance(file, dict) else meta_tensors(shards[os.path.basename(file)])
+
+    def names_with(switch: str) -> set[str]:
+        with torch.device("meta"):
+            return set(
+                type(model)
+                .from_config({**model.config, "_use_default_values": [], switch: not model.config[switch]})
+                .state_dict()
+            )
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        hooks.replaced("diffusers.models.modeling_utils.load_state_dict", read),
+        hooks.replaced("diffusers.models.model_loading_utils.load_state_dict", read),
+    ):
+        for name, content in files.items():
+            with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
+                json.dump(content, file)
+        model, info = cls.from_pretrained(
+            folder, device_map={"": "meta"}, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+    return Loaded(
+        model,
+        sorted(info["missing_keys"]),
+        sorted(info["unexpected_keys"]),
+        sorted((name, list(got), list(want)) for name, got, want in info["mismatched_keys"]),
+        switches={name: on for name, on in model.config.items() if type(on) is bool},
+        names_with=names_with,
+    )

@@ -1,0 +1,90 @@
+"""What the child is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from repolint.catalog import Role
+from repolint.formats import Tensor
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Weights:
+    entry: str
+    variant: str | None
+    files: dict[str, Tensors]  # by path
+    unpacked: bool = False  # quantized tensors stand here with the shapes that they unpack to
+    stored_bytes: int = 0
+
+
+@dataclass
+class Piece:
+    """A part, as the child needs to know it."""
+
+    name: str
+    folder: str
+    role: Role
+    config_path: str
+    library: str | None = None  # with class_name, as a pipeline's index gives them
+    class_name: str | None = None
+    headless: bool = False  # loaded without the head that its config names
+    weights: list[Weights] = field(default_factory=list)
+
+
+@dataclass
+class Subject:
+    """A repo whose small files lie under `root`."""
+
+    root: str
+    pieces: list[Piece]
+    whole: bool  # no piece was left out, so they can be put together and run
+    is_pipeline: bool = False
+    task: str | None = None
+    variants: list[str | None] = field(default_factory=list)  # of the loads that it offers
+    loras: list[Weights] = field(default_factory=list)
+    bases: dict[str, "Subject"] = field(default_factory=dict)  # by the entry of the adapter's weights
+    name: str = ""  # of a base; the repo under check has none
+
+
+@dataclass
+class Job:
+    subject: Subject
+    trust_remote_code: bool = False
+    max_memory: tuple[int, ...] = ()
+
+    @property
+    def libraries(self) -> list[str]:
+        subjects = [self.subject, *self.subject.bases.values()]
+        roles = {piece.role for subject in subjects for piece in subject.pieces}
+        diffusers = any(subject.is_pipeline for subject in subjects) or Role.DIFFUSERS_MODEL in roles
+        return ["transformers", *["diffusers"] * diffusers, *["peft"] * bool(self.subject.bases)]
+
+
+class About(StrEnum):
+    MISSING = "missing"
+    MISSING_UNUSED = "missing-unused"
+    MISSHAPEN = "misshapen"
+    UNCONVERTIBLE = "unconvertible"
+    DROPPED = "dropped"
+    UNUSED = "unused"
+    RAISES = "raises"
+    MISFIT = "misfit"
+    ADAPTER_MISFIT = "adapter-misfit"
+    MEMORY = "memory"
+    VERSIONS = "versions"
+    SKIP = "skip"
+    TROUBLE = "trouble"
+    PROGRESS = "progress"
+    DONE = "done"
+
+
+class Fact(NamedTuple):
+    about: About
+    part: str = ""  # for a skip or trouble: what was not checked
+    path: str = ""
+    text: str = ""
+    items: tuple[str, ...] = ()
+    line: int | None = None
+    data: dict[str, Any] = {}  # noqa: RUF012 - never changed

@@ -1,0 +1,133 @@
+"""Lays a repo's small files out for the child, and describes its weights. The repo itself is never written to."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from repolint import limits
+from repolint.catalog import Role
+from repolint.paths import folder_of, leaves_folder, name_of
+from repolint.repo.checkpoint import Checkpoint
+from repolint.repo.code import code_of
+from repolint.repo.kind import Kind, is_checkpoint
+from repolint.repo.model import Repo
+from repolint.repo.part import Part
+from repolint.runtime.job import Piece, Subject, Weights
+from repolint.vocabulary import ReadError, Skip
+from repolint.wording import size
+
+SMALL_SUFFIXES = (".json", ".txt", ".jinja", ".model", ".spm", ".tiktoken", ".codes", ".bpe", ".vocab", ".tokenizer")
+SMALL_STEMS = ("tokenizer", "vocab", "spiece", "sentencepiece", "merges")
+# Names with those endings that no loader reads, and that can be many or large.
+NOT_READ = (".index.json", "results.json", "trainer_state.json")
+
+ALREADY_BROKEN = "an error above already breaks it"
+NEEDS_TRUST = "it needs the repo's own code (--trust-remote-code)"
+
+IsBroken = Callable[[Part, Checkpoint | None], bool]
+
+
+class Staging:
+    def __init__(self, repo: Repo, trust_remote_code: bool, is_broken: IsBroken = lambda *_: False) -> None:
+        self._repo, self._trust, self._is_broken = repo, trust_remote_code, is_broken
+        self.skipped: list[Skip] = []
+
+    def subject(self, root: Path, name: str = "") -> Subject:
+        repo = self._repo
+        pieces = [piece for part in repo.parts if (piece := self._piece(part))]
+        whole = len(pieces) == len(repo.parts)
+        if repo.pipeline and whole and not self._trust and repo.pipeline.class_name is None:
+            self.skipped.append(Skip("the pipeline's class", NEEDS_TRUST))
+            whole = False
+        self._copy(root, {"", *(piece.folder for piece in pieces)})
+        return Subject(
+            root=str(root),
+            pieces=pieces,
+            whole=whole,
+            is_pipeline=repo.pipeline is not None,
+            task=repo.card.string("pipeline_tag"),
+            variants=list(dict.fromkeys(load.variant for load in repo.loads)),
+            name=name,
+        )
+
+    def _piece(self, part: Part) -> Piece | None:
+        if reason := self._obstacle(part):
+            self.skipped.append(Skip(f"the real load of the {part.name}", reason))
+            return None
+        library = self._repo.pipeline.index.string(part.name, 0) if self._repo.pipeline else None
+        piece = Piece(
+            part.name, part.folder, part.role, part.config_path, library, part.class_name, self._is_headless()
+        )
+        if part.role is Role.PROCESSOR and part.config is None:
+            piece.config_path = next(iter(part.small_files), part.config_path)
+        checkpoints = [checkpoint for checkpoint in self._repo.checkpoints() if checkpoint.part is part]
+        piece.weights = [weights for checkpoint in checkpoints if (weights := self._weights(checkpoint))]
+        return piece if piece.weights or not part.stems else None
+
+    def _obstacle(self, part: Part) -> str | None:
+        if self._is_broken(part, None):
+            return ALREADY_BROKEN
+        if not self._trust and self._runs_own_code(part):
+            return NEEDS_TRUST
+        if part.role is Role.ADAPTER and part.config and "peft_type" not in part.config.mapping():
+            return "it is no PEFT adapter"
+        if part.role in (Role.OTHER, Role.PIPELINE):
+            return "it is of a kind that cannot be built without reading its weights"
+        return None
+
+    def _weights(self, checkpoint: Checkpoint) -> Weights | None:
+        broken = self._is_broken(checkpoint.part, checkpoint)
+        if broken or checkpoint.tensors is None:
+            reason = ALREADY_BROKEN if broken else "its tensors could not be listed"
+            self.skipped.append(Skip(f"the real load of {checkpoint.entry}", reason))
+            return None
+        weights = describe(self._repo, checkpoint.entry, checkpoint.shards)
+        weights.variant = checkpoint.variant
+        return weights
+
+    def _runs_own_code(self, part: Part) -> bool:
+        """A built-in class of the same model type may be another architecture, so it is no stand-in for a model."""
+        return any(reference.essential or reference.is_transformers_model for reference in code_of(self._repo).of(part))
+
+    def _is_headless(self) -> bool:
+        modules = self._repo.files.json("modules.json") if self._repo.kind is Kind.SENTENCE_TRANSFORMER else None
+        kinds = (
+            [modules.string(position, "type") or "" for position in range(len(modules.sequence()))] if modules else []
+        )
+        return any(kind.endswith((".Pooling", ".Dense")) for kind in kinds)
+
+    def _copy(self, root: Path, folders: set[str]) -> None:
+        files = self._repo.files
+        paths = [path for path in files if self._is_wanted(path, folders)]
+        if len(paths) > limits.STAGED_FILES or files.size(*paths) > limits.STAGED_BYTES:
+            bounds = f"{limits.STAGED_FILES:,} files or {size(limits.STAGED_BYTES)}"
+            raise ReadError(f"the repo's small files pass the limit of {bounds}")
+        files.prefetch(paths)
+        try:
+            for folder in folders:
+                (root / folder).mkdir(parents=True, exist_ok=True)
+            for path in paths:
+                if (data := files.data(path)) is not None:
+                    (root / path).parent.mkdir(parents=True, exist_ok=True)
+                    (root / path).write_bytes(data)
+        except OSError as error:
+            raise ReadError(f"cannot copy the repo's small files to a temporary folder: {error.strerror}") from None
+
+    def _is_wanted(self, path: str, folders: set[str]) -> bool:
+        name, folder = name_of(path), folder_of(path)
+        if leaves_folder(path) or is_checkpoint(path) or self._repo.files.size(path) > limits.TEXT_BYTES:
+            return False
+        if name.endswith(".py"):
+            return self._trust
+        # Processors keep templates and further tokenizers one folder down.
+        is_near = folder in folders or (
+            folder_of(folder) in folders and ("tokenizer" in folder or "templates" in folder)
+        )
+        return (
+            is_near and (name.endswith(SMALL_SUFFIXES) or name.startswith(SMALL_STEMS)) and not name.endswith(NOT_READ)
+        )
+
+
+def describe(repo: Repo, entry: str, shards: list[str]) -> Weights:
+    headers = {path: repo.files.weights(path) for path in shards}
+    files = {path: dict(header.tensors or {}) if header else {} for path, header in headers.items()}
+    return Weights(entry, None, files, stored_bytes=repo.files.size(*shards))

@@ -1,0 +1,199 @@
+"""The child process, from the parent's side: one for all targets, bounded in time and memory."""
+
+import json
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from repolint.runtime.job import About, Fact, Job
+from repolint.vocabulary import UsageError
+from repolint.wording import size
+
+NEEDED = ("torch", "transformers", "accelerate", "psutil")
+START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from repolint.runtime.child.main import serve; serve()"
+)
+SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "API_KEY", "ACCESS_KEY")
+LONGEST_FACT = 64 * 2**20
+POLL_SECONDS = 0.05
+# Elsewhere a fork is unsafe once torch is imported, so jobs share the child until one may have changed it.
+FORKS = sys.platform == "linux"
+
+
+class Bounds(NamedTuple):
+    seconds: float
+    memory: int
+
+
+def require_runtime(option: str) -> None:
+    if absent := [name for name in NEEDED if find_spec(name) is None]:
+        raise UsageError(
+            f"{option} needs the real libraries, and {absent[0]} is not installed. "
+            'In a clone of repolint, run: pip install ".[runtime]"'
+        )
+
+
+def child_environment(scratch: Path) -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("HF_", "HUGGING")) and not any(word in name.upper() for word in SECRET_WORDS)
+    }
+    folders = dict.fromkeys(("TMPDIR", "TEMP", "TMP", "HF_HOME", "TORCHINDUCTOR_CACHE_DIR"), str(scratch))
+    switches = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS", "PYTHONUTF8")
+    # Asking NVML whether there is a GPU, as the libraries do on import, leaves CUDA usable after a fork.
+    more = ("DISABLE_SAFETENSORS_CONVERSION", "PYTORCH_NVML_BASED_CUDA_CHECK")
+    return kept | folders | dict.fromkeys((*switches, *more), "1") | {"TOKENIZERS_PARALLELISM": "false"}
+
+
+class Worker:
+    """Starts its child when the first job comes. Close it, or use it in a `with`."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._lines: queue.Queue[bytes] = queue.Queue()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def folder(self) -> tempfile.TemporaryDirectory[str]:
+        """A folder for one job's files. It lies in the scratch folder, which the child removes if we are killed."""
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="repolint-", ignore_cleanup_errors=True)
+        return tempfile.TemporaryDirectory(dir=self._scratch.name, ignore_cleanup_errors=True)
+
+    def run(self, job: Job, bounds: Bounds, progress: Callable[[str], None]) -> list[Fact]:
+        """The job's facts. If the child dies or passes a bound, those so far and a last one about the trouble."""
+        facts: list[Fact] = []
+        step = "starting the libraries"
+        progress(step)
+        process = self._process or self._start()
+        deadline = time.monotonic() + bounds.seconds
+        with self.folder() as folder:
+            order = Path(folder) / "job"
+            order.write_bytes(pickle.dumps(job))
+            with suppress(OSError):  # a child that is gone shows below
+                assert process.stdin is not None
+                process.stdin.write(json.dumps([str(order), job.libraries, FORKS]).encode() + b"\n")
+                process.stdin.flush()
+            while not (trouble := self._passed(deadline, bounds)):
+                try:
+                    fact = _parse(self._lines.get(timeout=POLL_SECONDS))
+                except queue.Empty:
+                    continue
+                if fact is None or fact.about is About.DONE:
+                    trouble = fact.text if fact else "the child process died"
+                    break
+                if fact.about is About.PROGRESS:
+                    progress(step := fact.text)
+                else:
+                    facts.append(fact)
+            self._kill(everything=bool(trouble) or (job.trust_remote_code and not FORKS))
+        return (
+            [*facts, Fact(About.TROUBLE, "the rest of the real load", text=f"{trouble} while {step}")]
+            if trouble
+            else facts
+        )
+
+    def close(self) -> None:
+        self._kill(everything=True)
+        if self._scratch:
+            self._scratch.cleanup()
+            self._scratch = None
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self.folder().cleanup()
+        assert self._scratch is not None
+        scratch = Path(self._scratch.name)
+        home = str(Path(__file__).parents[2])
+        # The working folder may be the repo under check, and nothing may be imported from there.
+        search = [entry for entry in sys.path if entry and (entry == home or not _is_working_folder(entry))]
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", START, json.dumps([*search, home])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if os.environ.get("REPOLINT_DEBUG") else subprocess.DEVNULL,
+            cwd=scratch,
+            env=child_environment(scratch),
+            start_new_session=True,
+        )
+        self._lines = queue.Queue()
+        threading.Thread(target=_pump, args=(self._process.stdout, self._lines), daemon=True).start()
+        return self._process
+
+    def _family(self) -> list[Any]:
+        """The child, then all that it has started."""
+        import psutil
+
+        try:
+            child = psutil.Process(self._process.pid) if self._process else None
+            return [child, *child.children(recursive=True)] if child else []
+        except psutil.Error:
+            return []
+
+    def _passed(self, deadline: float, bounds: Bounds) -> str:
+        import psutil
+
+        if time.monotonic() > deadline:
+            return f"the time limit of {bounds.seconds:g} s (--timeout) ran out"
+        for member in self._family() if self._lines.empty() else ():
+            with suppress(psutil.Error):
+                held = member.memory_info()
+                # Mapped weights are the page cache's, which gives them up when memory is short.
+                if held.rss - getattr(held, "shared", 0) > bounds.memory:
+                    return f"the memory cap of {size(bounds.memory)} (--memory-cap) was passed"
+        return ""
+
+    def _kill(self, everything: bool) -> None:
+        if self._process is None:
+            return
+        import psutil
+
+        # On Windows a virtual environment's python is a launcher, whose child is the interpreter.
+        for member in self._family() if everything else self._family()[1:] if FORKS else ():
+            with suppress(psutil.Error):
+                member.kill()
+        if everything:
+            process, self._process = self._process, None
+            if sys.platform != "win32":
+                with suppress(OSError):
+                    os.killpg(process.pid, 9)
+            process.wait()
+            with suppress(OSError):
+                assert process.stdin is not None
+                process.stdin.close()
+
+
+def _is_working_folder(entry: str) -> bool:
+    return os.path.realpath(entry) == os.path.realpath(os.curdir)
+
+
+def _pump(stream: IO[bytes], lines: queue.Queue[bytes]) -> None:
+    with stream:
+        while line := stream.readline(LONGEST_FACT):
+            lines.put(line)
+    lines.put(b"")
+
+
+def _parse(line: bytes) -> Fact | None:
+    """The child may have run the repo's code, so what it says is only ever read as JSON."""
+    try:
+        about, part, path, text, items, number, data = json.loads(line)
+        return Fact(
+            About(about), str(part), str(path), str(text), tuple(map(str, items)), number and int(number), dict(data)
+        )
+    except (RecursionError, TypeError, ValueError):
+        return None

@@ -1,0 +1,114 @@
+"""The child process: its bounds, its isolation, and what it leaves behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import repolint
+from repolint.api import Checker
+from repolint.runtime import worker
+from tests.support.checking import found, report
+from tests.support.fixtures import fixture
+
+pytestmark = pytest.mark.runtime
+TRUSTED = {"deep": True, "trust_remote_code": True}
+
+
+def running(statements):
+    """A healthy repo whose code first does this."""
+    repo = fixture("custom-model")
+    path = repo.matching("modeling_*.py")[0]
+    return repo.appended(path, f"\n{statements}\n")
+
+
+def test_code_runs_only_when_trusted(tmp_path):
+    mark = tmp_path / "ran"
+    repo = running(f"open({str(mark)!r}, 'w').close()")
+    result = report(repo, deep=True)
+    assert (result.verdict, mark.exists()) == ("pass", False)
+    assert "--trust-remote-code" in result.skipped[0].reason
+    assert (found(repo, **TRUSTED), mark.exists()) == ([], True)
+
+
+def test_child_gets_no_token_and_cannot_write_to_the_hub(monkeypatch, tmp_path):
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "GITHUB_TOKEN"):
+        monkeypatch.setenv(name, "made-up-secret")
+    environment = worker.child_environment(tmp_path)
+    assert "made-up-secret" not in environment.values()
+    assert environment["HF_HOME"] == str(tmp_path)
+    assert environment["HF_HUB_OFFLINE"] == environment["DISABLE_SAFETENSORS_CONVERSION"] == "1"
+
+
+def test_one_targets_code_does_not_reach_the_next():
+    report(running("import transformers\ntransformers.AutoConfig.from_pretrained = None"), **TRUSTED)
+    assert found(fixture("bert"), deep=True) == []
+
+
+def test_library_noise_stays_out_of_the_facts():
+    assert found(running("print('[1, 2')"), **TRUSTED) == []
+
+
+def test_exception_in_the_repos_code_points_at_its_line():
+    (error,) = report(running("from transformers import NoSuchName"), **TRUSTED).errors
+    assert (error.rule, error.source_line) == ("loader-raises", "from transformers import NoSuchName")
+
+
+def test_absent_package_is_a_skip_that_names_it():
+    result = report(running("import no_such_package\nno_such_package.go()"), **TRUSTED)
+    assert result.verdict == "pass"
+    assert any("no_such_package, which is not installed" in skip.reason for skip in result.skipped)
+
+
+@pytest.mark.parametrize(
+    ("statements", "options", "reason"),
+    [
+        ("import os\nos._exit(0)", {}, "the child process died"),
+        ("import time\ntime.sleep(600)", {"timeout": 1}, "--timeout"),
+        ("import time\nheld = b'x' * 2**30\ntime.sleep(600)", {"memory_cap": "900MB"}, "--memory-cap"),
+    ],
+)
+def test_child_that_does_not_finish_makes_the_report_incomplete(statements, options, reason):
+    result = report(running(statements), **TRUSTED, **options)
+    assert (result.verdict, result.errors) == ("incomplete", ())
+    assert reason in result.skipped[0].reason
+
+
+def test_jobs_share_a_child_where_there_is_no_fork(monkeypatch, tmp_path):
+    monkeypatch.setattr(worker, "FORKS", False)
+    repos = [fixture("bert"), fixture("llama").with_json("config.json", mlp_bias=True), fixture("gpt2")]
+    with Checker() as checker:
+        verdicts = [
+            checker.check(repo.write(tmp_path / str(place)), deep=True).verdict for place, repo in enumerate(repos)
+        ]
+    assert verdicts == ["pass", "fail", "pass"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX signals")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
+def test_stopped_check_leaves_nothing_behind(stop, tmp_path):
+    mark, scratch = tmp_path / "started", tmp_path / "scratch"
+    scratch.mkdir()
+    folder = running(f"import time\nopen({str(mark)!r}, 'w').close()\ntime.sleep(600)").write(tmp_path / "repo")
+    before = sorted(folder.rglob("*"))
+    command = [sys.executable, "-m", "repolint", "check", folder, "--deep", "--trust-remote-code"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, cwd=Path(__file__).parents[2]) as process:
+        while not mark.exists() and process.poll() is None:
+            time.sleep(0.05)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(getattr(signal, stop))
+    _, alive = psutil.wait_procs(family, timeout=30)
+    assert family
+    assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
+    assert (list(scratch.iterdir()), sorted(folder.rglob("*"))) == ([], before)
+
+
+def test_without_the_libraries_it_says_how_to_install_them(monkeypatch, tmp_path):
+    monkeypatch.setattr(worker, "find_spec", lambda name: None)
+    with pytest.raises(repolint.UsageError, match=r"pip install .*\[runtime\]"):
+        repolint.check(fixture("bert").write(tmp_path), deep=True)
