@@ -7,6 +7,7 @@ from repolint import limits
 from repolint.catalog import Role
 from repolint.engine import Outcome, Raised
 from repolint.repo.checkpoint import Checkpoint
+from repolint.repo.lora import loras
 from repolint.repo.model import Repo
 from repolint.repo.part import Part
 from repolint.report import Memory
@@ -34,7 +35,8 @@ def ask_libraries(repo: Repo, outcome: Outcome, depth: Depth, worker: Worker) ->
             return
         subject.whole &= not errors or all(_is_of_one_variant(repo, item) for item in errors)
         broken = {item.place.path for item in errors}
-        subject.loras = [describe(repo, path, [path]) for path in _loras(repo) if path not in broken]
+        offered = [lora.path for lora in loras(repo) if lora.is_offered and lora.path not in broken]
+        subject.loras = [describe(repo, path, [path]) for path in offered]
         outcome.skipped += staging.skipped
         if not subject.pieces and not subject.loras:
             reason = ALREADY_BROKEN if errors else f"no library here loads a repo of the kind {repo.kind}"
@@ -71,10 +73,6 @@ def _is_of_one_variant(repo: Repo, error: Raised) -> bool:
     """Then some other load is sound, and the pieces can be put together from that."""
     loads = {load for load in error.problem.breaks if isinstance(load, Load)}
     return bool(loads) and not loads >= set(repo.loads)
-
-
-def _loras(repo: Repo) -> list[str]:
-    return []
 
 
 def _add_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth, outcome: Outcome) -> None:

@@ -8,6 +8,8 @@ from repolint.catalog import Role
 from repolint.formats import Tensor
 
 Tensors = dict[str, Tensor]
+# A packed weight whose header tells only how many values it has, or 0, is given the shape (*SHAPELESS, values).
+SHAPELESS = (1,) * 6
 
 
 @dataclass

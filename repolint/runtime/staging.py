@@ -5,13 +5,27 @@ from pathlib import Path
 
 from repolint import limits
 from repolint.catalog import Role
+from repolint.formats import Tensor
 from repolint.paths import folder_of, leaves_folder, name_of
+from repolint.repo.adapter import adapters
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.code import code_of
 from repolint.repo.kind import Kind, is_checkpoint
 from repolint.repo.model import Repo
 from repolint.repo.part import Part
-from repolint.runtime.job import Piece, Subject, Weights
+from repolint.repo.quantization import (
+    AWQ,
+    BNB4,
+    BNB8,
+    COMPRESSED,
+    FP8,
+    GPTQ,
+    INTEGER,
+    OTHER,
+    Quantization,
+    quantizations,
+)
+from repolint.runtime.job import SHAPELESS, Piece, Subject, Tensors, Weights
 from repolint.vocabulary import ReadError, Skip
 from repolint.wording import size
 
@@ -19,6 +33,8 @@ SMALL_SUFFIXES = (".json", ".txt", ".jinja", ".model", ".spm", ".tiktoken", ".co
 SMALL_STEMS = ("tokenizer", "vocab", "spiece", "sentencepiece", "merges")
 # Names with those endings that no loader reads, and that can be many or large.
 NOT_READ = (".index.json", "results.json", "trainer_state.json")
+
+UNPACKABLE = (AWQ, BNB4, BNB8, COMPRESSED, FP8, GPTQ)
 
 ALREADY_BROKEN = "an error above already breaks it"
 NEEDS_TRUST = "it needs the repo's own code (--trust-remote-code)"
@@ -68,8 +84,8 @@ class Staging:
             return ALREADY_BROKEN
         if not self._trust and self._runs_own_code(part):
             return NEEDS_TRUST
-        if part.role is Role.ADAPTER and part.config and "peft_type" not in part.config.mapping():
-            return "it is no PEFT adapter"
+        if any(item.part is part and (item.is_swift or item.is_for_diffusion) for item in adapters(self._repo)):
+            return "it is no PEFT adapter for a transformers model"
         if part.role in (Role.OTHER, Role.PIPELINE):
             return "it is of a kind that cannot be built without reading its weights"
         return None
@@ -82,6 +98,17 @@ class Staging:
             return None
         weights = describe(self._repo, checkpoint.entry, checkpoint.shards)
         weights.variant = checkpoint.variant
+        packing = next((item for item in quantizations(self._repo) if item.checkpoint is checkpoint), None)
+        if packing is None or not (packing.declared or packing.layers):
+            return weights
+        if packing.method not in UNPACKABLE or any(layer.layout in (OTHER, INTEGER) for layer in packing.layers):
+            reason = f"we cannot tell the shapes that its quantized tensors ({packing.method or 'no method'}) stand for"
+            self.skipped.append(Skip(f"the real load of {checkpoint.entry}", reason))
+            return None
+        self.skipped.append(
+            Skip(f"what {packing.method} makes of {checkpoint.entry}", "it was judged as if unquantized")
+        )
+        weights.files, weights.unpacked = {checkpoint.entry: _unpacked(packing)}, True
         return weights
 
     def _runs_own_code(self, part: Part) -> bool:
@@ -125,6 +152,17 @@ class Staging:
         return (
             is_near and (name.endswith(SMALL_SUFFIXES) or name.startswith(SMALL_STEMS)) and not name.endswith(NOT_READ)
         )
+
+
+def _unpacked(packing: Quantization) -> Tensors:
+    stored = packing.checkpoint.tensors or {}
+    packed = {f"{layer.name}.weight" for layer in packing.layers}
+    return {
+        name: Tensor(
+            "BF16" if name in packed else stored[name].dtype, (*SHAPELESS, elements or 0) if shape is None else shape
+        )
+        for name, (shape, elements) in packing.logical_tensors().items()
+    }
 
 
 def describe(repo: Repo, entry: str, shards: list[str]) -> Weights:

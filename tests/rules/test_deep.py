@@ -103,3 +103,36 @@ def test_private_hook_that_is_gone_is_a_stated_skip(monkeypatch):
 def test_wrong_usage(options):
     with pytest.raises(repolint.UsageError):
         report(fixture("bert"), **options)
+
+
+def packed(method):
+    """The llama fixture with each up_proj, 24 by 16, packed to four bits."""
+    layouts = {
+        "gptq": {"qweight": "I32 2x24", "qzeros": "I32 1x3", "scales": "F16 1x24", "g_idx": "I32 16"},
+        "bitsandbytes": {
+            "weight": "U8 192x1",
+            "weight.absmax": "F32 6",
+            "weight.quant_state.bitsandbytes__nf4": "U8 80",
+        },
+    }
+    tensors = {
+        f"model.layers.{layer}.mlp.up_proj.{leaf}": shape for layer in (0, 1) for leaf, shape in layouts[method].items()
+    }
+    settings = {"quant_method": method} | (
+        {"bits": 4, "group_size": 16} if method == "gptq" else {"load_in_4bit": True}
+    )
+    repo = fixture("llama").without_tensors(WEIGHTS, "up_proj").with_tensors(WEIGHTS, tensors)
+    return repo.with_json("config.json", quantization_config=settings)
+
+
+@pytest.mark.parametrize("method", ["gptq", "bitsandbytes"])
+def test_quantized_repo_is_judged_without_its_backend(method):
+    result = report(packed(method), **DEEP)
+    assert (result.findings, "as if unquantized" in result.skipped[0].reason) == ((), True)
+    wrong = only(packed(method).with_json("config.json", intermediate_size=32), "misshapen-tensors", **DEEP)
+    assert any("up_proj" in line for line in wrong.evidence)
+
+
+def test_quantization_that_we_cannot_unpack_is_not_checked():
+    result = report(fixture("llama").with_json("config.json", quantization_config={"quant_method": "hqq"}), **DEEP)
+    assert (result.verdict, "hqq" in result.skipped[0].reason) == ("pass", True)

@@ -52,7 +52,8 @@ class Assembly:
             elif getattr(config, "extra_files", ()):
                 skip(f"the {piece.name}", "its class reads further weight files beside the usual ones")
             else:
-                self.loaded[key] = load(cls, config, weights)
+                loaded = load(cls, config, weights)
+                self.loaded[key] = weightless.without_guesses(loaded) if weights.unpacked else loaded
         return self.loaded.get(key)
 
     def build_generation_config(self, piece: Piece, model: Any) -> None:

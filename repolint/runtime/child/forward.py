@@ -19,7 +19,7 @@ WHAT = "a forward pass without weights"
 
 def run_model(subject: Subject, piece: Piece, model: Any, inputs: ModelInputs, missing: list[str]) -> set[str] | None:
     """Reports a misfit. Returns which of the missing tensors reach the output, if a whole pass could show it."""
-    progress(f"running {piece.name} without weights")
+    progress(f"running the {piece.name} without weights")
     with suppress(Exception):
         model.set_attn_implementation("eager")
     with suppress(Exception):

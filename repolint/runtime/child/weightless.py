@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from repolint.runtime.child import hooks
-from repolint.runtime.job import Tensors, Weights
+from repolint.runtime.job import SHAPELESS, Tensors, Weights
 
 DTYPE_NAMES = {
     "F64": "float64",
@@ -58,6 +59,24 @@ def meta_tensors(tensors: Tensors) -> dict[str, Any]:
 
 def merged(weights: Weights) -> Tensors:
     return {name: tensor for tensors in weights.files.values() for name, tensor in tensors.items()}
+
+
+def without_guesses(loaded: Loaded) -> Loaded:
+    """Drops what follows only from not knowing the shapes of packed weights."""
+
+    def is_wrong(stored: list[int], built: list[int]) -> bool:
+        if len(stored) <= len(SHAPELESS):
+            return True
+        return tuple(stored[:-1]) == SHAPELESS and stored[-1] not in (0, math.prod(built))
+
+    loaded.misshapen = [
+        (name, got[-1:] if len(got) > len(SHAPELESS) else got, want)
+        for name, got, want in loaded.misshapen
+        if is_wrong(got, want)
+    ]
+    if loaded.unconvertible:
+        loaded.missing, loaded.unconvertible = [], {}
+    return loaded
 
 
 def load_transformers(cls: Any, config: Any, weights: Weights) -> Loaded:
