@@ -11,7 +11,7 @@ from repolint.engine import Outcome, crash_note, run_rules, to_finding
 from repolint.grid import load_grid
 from repolint.repo.model import Repo
 from repolint.report import Report, Suppressed
-from repolint.request import Depth
+from repolint.request import Depth, split_names
 from repolint.rulebook import all_rules, expand
 from repolint.settings import Settings
 from repolint.sources.subfolder import Subfolder
@@ -21,6 +21,8 @@ from repolint.wording import listed, redacted
 
 if TYPE_CHECKING:
     from repolint.runtime.worker import Worker
+
+Listener = Callable[[str], None]
 
 
 def check(
@@ -38,6 +40,11 @@ def check(
     max_memory: Iterable[str | int] = (),
     timeout: float | None = None,
     memory_cap: str | int | None = None,
+    smoke: bool = False,
+    device: str | None = None,
+    modes: Iterable[str] = (),
+    variant: str | None = None,
+    dtype: str | None = None,
 ) -> Report:
     """Checks a folder or a Hub repo. The keywords are the options of `repolint check`.
 
@@ -53,8 +60,8 @@ def check(
 class Checker:
     """Checks targets one after another, with one child process for them all."""
 
-    def __init__(self, progress: Callable[[str], None] = lambda _: None) -> None:
-        self._progress = progress
+    def __init__(self, progress: Listener = lambda _: None, announce: Listener = lambda _: None) -> None:
+        self._listeners: dict[str, Any] = {"progress": progress, "announce": announce}
         self._worker: Worker | None = None
 
     def __enter__(self) -> "Checker":
@@ -76,21 +83,21 @@ class Checker:
         config: str | os.PathLike[str] | bool = True,
         **reach: Any,
     ) -> Report:
-        depth = Depth.of(progress=self._progress, **reach)
+        depth = Depth.of(**self._listeners | reach)
         place = parse_target(os.fspath(target), revision, subfolder)
         if isinstance(config, bool):
             stored = settings.discover(place.folder) if config else Settings()
         else:
             stored = settings.read(Path(config))
-        chosen = stored.overridden(_names(select), _names(ignore), strict)
-        _check_selection(expand(_names(select)), depth)
-        if depth.deep and not self._worker:
+        chosen = stored.overridden(split_names(select), split_names(ignore), strict)
+        _check_selection(expand(split_names(select)), depth)
+        if depth.tier is not Tier.STATIC and not self._worker:
             from repolint.runtime import worker
 
             worker.require_runtime(f"--{depth.tier}")
             self._worker = worker.Worker()
         try:
-            return judge(place, open_source(place), chosen, depth, self._worker if depth.deep else None)
+            return judge(place, open_source(place), chosen, depth, self._worker)
         except ReadError as error:
             return unread(place.typed, str(error), bool(place.folder))
         except UsageError:
@@ -120,13 +127,10 @@ def judge(target: Target, source: Source, chosen: Settings, depth: Depth, worker
     outcome = Outcome()
     run_rules(repo, chosen, Tier.STATIC, outcome)
     measured: dict[str, Any] = {}
-    if worker:
-        from repolint import tiers
+    if worker and depth.tier is not Tier.STATIC:
+        from repolint.tiers import RealLoad
 
-        tiers.ask_libraries(repo, outcome, depth, worker)
-        for tier in depth.tiers[1:]:
-            run_rules(repo, chosen, tier, outcome)
-        measured = tiers.measurements(repo)
+        measured = RealLoad(repo, target, chosen, depth, worker, outcome).run()
     _note_withheld(repo, source, outcome)
     name = target.repo_id or target.typed
     findings = tuple(to_finding(item, repo, name, target.subfolder) for item in outcome.raised)
@@ -153,11 +157,6 @@ def judge(target: Target, source: Source, chosen: Settings, depth: Depth, worker
         tier=depth.tier.value,
         **measured,
     )
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    words = [names] if isinstance(names, str) else names
-    return [name for word in words for name in word.replace(",", " ").split()]
 
 
 def _note_withheld(repo: Repo, source: Source, outcome: Outcome) -> None:

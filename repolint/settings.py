@@ -12,7 +12,7 @@ from repolint.vocabulary import Severity, UsageError
 from repolint.wording import did_you_mean, listed, shown
 
 CONFIG_NAME = ".repolint.toml"
-KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths")
+KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths", "smoke")
 LIBRARIES = (*JUDGED_LIBRARIES, *KIND_OF_LIBRARY, "other")
 
 
@@ -34,7 +34,20 @@ class Settings(NamedTuple):
     library: str | None = None
     severity: Mapping[str, Severity] = {}
     ignore_paths: tuple[PathIgnore, ...] = ()
+    inputs: Mapping[str, Any] = {}
     origin: str | None = None
+
+    def smoke_inputs(self) -> dict[str, Any]:
+        """With the bytes of each picture in place of its `{file = "..."}`."""
+        home = Path(self.origin or "").resolve().parent
+        found = dict(self.inputs)
+        for name, value in self.inputs.items():
+            if isinstance(value, dict) and value.keys() == {"file"}:
+                file = (home / str(value["file"])).resolve()
+                if not file.is_relative_to(home) or not file.is_file():
+                    raise UsageError(f"{self.origin}: the input {name} must be a file in the config's folder or below")
+                found[name] = file.read_bytes()
+        return found
 
     def overridden(self, select: Iterable[str], ignore: Iterable[str], strict: bool) -> "Settings":
         """A selection replaces the file's, and its ignores too; ignores add up."""
@@ -116,7 +129,11 @@ def _validated(table: Any, file: Path) -> Settings:
         entries = table.get("ignore-paths", [])
         if not isinstance(entries, list):
             raise UsageError("write each per-path ignore under [[ignore-paths]], with two brackets")
+        _check_keys(smoke := table.get("smoke", {}), ("inputs",), "[smoke]")
+        if not isinstance(inputs := smoke.get("inputs", {}), dict):
+            raise UsageError("[smoke.inputs] must be a table")
         return Settings(
+            inputs=inputs,
             select=expand(_strings(table, "select")) or None,
             ignore=expand(_strings(table, "ignore")),
             strict=strict,

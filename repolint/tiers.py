@@ -1,60 +1,159 @@
 """Takes a repo that the static rules have seen to the real libraries."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from repolint import limits
+from repolint.bases import Base, stage_bases
 from repolint.catalog import Role
-from repolint.engine import Outcome, Raised
+from repolint.engine import Outcome, Raised, run_rules
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.lora import loras
 from repolint.repo.model import Repo
 from repolint.repo.part import Part
-from repolint.report import Memory
+from repolint.report import Memory, Run
 from repolint.request import Depth
-from repolint.runtime.facts import recorded, versions
-from repolint.runtime.job import About, Job, Subject
+from repolint.runtime.facts import About, Fact, facts, recorded, versions
+from repolint.runtime.job import Job, Smoke, Subject
 from repolint.runtime.staging import ALREADY_BROKEN, Staging, describe
-from repolint.runtime.worker import Bounds, Worker
-from repolint.sources.target import HUB_ID, Target, open_source, parse_target
-from repolint.vocabulary import Load, ReadError, Severity, Skip, TargetNotFound
+from repolint.runtime.weights import bring_weights
+from repolint.runtime.worker import Bounds, Worker, machine_memory
+from repolint.settings import Settings
+from repolint.sources.target import Target
+from repolint.vocabulary import Load, ReadError, Severity, Skip, Tier, UsageError
+from repolint.wording import listed, redacted
+
+SMOKE = "the smoke test"
 
 
-def ask_libraries(repo: Repo, outcome: Outcome, depth: Depth, worker: Worker) -> None:
-    """Records the child's facts on the repo, and what it could not check on the outcome."""
-    seen = [*outcome.raised, *(item for item, _ in outcome.suppressed)]
-    errors = [
-        item for item in seen if (item.problem.severity or item.rule.severity) is Severity.ERROR and item.problem.breaks
-    ]
-    staging = Staging(repo, depth.trust_remote_code, lambda part, checkpoint: _breaks(errors, part, checkpoint))
-    with worker.folder() as folder:
-        try:
-            subject = staging.subject(Path(folder) / "repo")
-        except ReadError as error:
-            outcome.troubles.append(Skip("the real load", str(error)))
-            return
-        subject.whole &= not errors or all(_is_of_one_variant(repo, item) for item in errors)
+@dataclass
+class RealLoad:
+    """Adds the findings of `--deep` and `--smoke`, and what they could not check, to an outcome."""
+
+    repo: Repo
+    target: Target
+    settings: Settings
+    depth: Depth
+    worker: Worker
+    outcome: Outcome
+
+    def run(self) -> dict[str, Any]:
+        """Returns the fields of the report that come from the child."""
+        with self.worker.folder() as folder:
+            try:
+                subject = self._stage(Path(folder))
+                bases = stage_bases(self.repo, subject, Path(folder), self.depth)
+                self.outcome.skipped += [base for base in bases.values() if isinstance(base, Skip)]
+                subject.bases = {entry: base.subject for entry, base in bases.items() if isinstance(base, Base)}
+                if subject.pieces or subject.bases:
+                    self._ask(subject, None, Bounds(limits.DEEP_SECONDS, limits.DEEP_MEMORY))
+                    run_rules(self.repo, self.settings, Tier.DEEP, self.outcome)
+                if self.depth.smoke:
+                    self._smoke(subject, bases)
+            except ReadError as error:
+                self.outcome.troubles.append(Skip("the real load", str(error)))
+        runs: list[dict[str, Any]] = [
+            fact.data | {"note": fact.data["note"] and redacted(fact.data["note"])}
+            for fact in facts(self.repo, About.RUN)
+        ]
+        return {
+            "memory": tuple(Memory(component=fact.part, **fact.data) for fact in facts(self.repo, About.MEMORY)),
+            "runs": tuple(Run(**run) for run in runs),
+            "libraries": versions(self.repo),
+        }
+
+    def _errors(self) -> list[Raised]:
+        """Those that break a load and stand in the report. One that the user has waived is left to the libraries."""
+        return [item for item in self.outcome.raised if item.severity is Severity.ERROR and item.problem.breaks]
+
+    def _stage(self, folder: Path) -> Subject:
+        repo, errors = self.repo, self._errors()
+        staging = Staging(repo, self.depth.trust_remote_code, lambda part, weights: _breaks(errors, part, weights))
+        subject = staging.subject(folder / "repo")
+        subject.whole &= all(_spares_a_load(repo, item) for item in errors)
         broken = {item.place.path for item in errors}
-        offered = [lora.path for lora in loras(repo) if lora.is_offered and lora.path not in broken]
-        subject.loras = [describe(repo, path, [path]) for path in offered]
-        outcome.skipped += staging.skipped
-        if not subject.pieces and not subject.loras:
-            reason = ALREADY_BROKEN if errors else f"no library here loads a repo of the kind {repo.kind}"
-            outcome.skipped += [] if staging.skipped else [Skip("the real load", reason)]
+        subject.loras = [
+            describe(repo, lora.path, [lora.path])
+            for lora in loras(repo)
+            if lora.is_offered and lora.path not in broken
+        ]
+        self.outcome.skipped += staging.skipped
+        if not (subject.pieces or subject.loras or staging.skipped):
+            reason = ALREADY_BROKEN if errors else f"the libraries do not load a repo of the kind {repo.kind}"
+            self.outcome.skipped.append(Skip("the real load", reason))
+        return subject
+
+    def _ask(self, subject: Subject, smoke: Smoke | None, usual: Bounds) -> None:
+        depth = self.depth
+        bounds = Bounds(depth.timeout or usual.seconds, depth.memory_cap or usual.memory)
+        told = self.worker.run(Job(subject, depth.trust_remote_code, depth.max_memory, smoke), bounds, depth.progress)
+        if wrong := next((fact for fact in told if fact.about is About.WRONG_USAGE), None):
+            raise UsageError(wrong.text)
+        recorded(self.repo).extend(told)
+        self.outcome.skipped += [Skip(fact.part, fact.text) for fact in told if fact.about is About.SKIP]
+        self.outcome.troubles += [Skip(fact.part, fact.text) for fact in told if fact.about is About.TROUBLE]
+
+    def _smoke(self, subject: Subject, bases: dict[str, Base | Skip]) -> None:
+        entry, base = next(iter(bases.items()), (None, None))
+        if isinstance(base, Skip):
+            self.outcome.troubles.append(Skip(SMOKE, base.reason))
             return
-        _add_bases(repo, subject, Path(folder), depth, outcome)
-        job = Job(subject, depth.trust_remote_code, depth.max_memory)
-        bounds = Bounds(depth.timeout or limits.DEEP_SECONDS, depth.memory_cap or limits.DEEP_MEMORY)
-        facts = worker.run(job, bounds, depth.progress)
-    recorded(repo).extend(facts)
-    outcome.skipped += [Skip(fact.part, fact.text) for fact in facts if fact.about is About.SKIP]
-    outcome.troubles += [Skip(fact.part, fact.text) for fact in facts if fact.about is About.TROUBLE]
+        model = base or Base(self.target, self.repo, subject)
+        variant = _variant(model.subject, self.depth.variant, bool(self._errors()))
+        if reason := self._obstacle(model.subject, None if base else variant):
+            self.outcome.troubles.append(Skip(SMOKE, reason))
+            return
+        chosen = _narrowed(model.subject, variant)
+        bring_weights(model.repo, model.target, chosen, self.depth.announce)
+        if base and entry:
+            pieces = [piece for piece in subject.pieces if not piece.weights or piece.weights[0].entry == entry]
+            own = [weights for weights in subject.loras if weights.entry == entry]
+            chosen = replace(subject, pieces=pieces, loras=own, bases={entry: chosen})
+            bring_weights(self.repo, self.target, chosen, self.depth.announce)
+            self.outcome.skipped += [
+                Skip(f"a run of {other}", "only the first adapter is run") for other in list(bases)[1:]
+            ]
+        recorded(self.repo).append(Fact(About.CHOSEN_LOAD, data={"variant": None if base else variant}))
+        smoke = Smoke(self.depth.modes, self.depth.device or "auto", self.depth.dtype, self.settings.smoke_inputs())
+        self._ask(chosen, smoke, Bounds(limits.SMOKE_SECONDS, int(machine_memory() * limits.SMOKE_MEMORY_SHARE)))
+        run_rules(self.repo, self.settings, Tier.SMOKE, self.outcome)
+        # A gate must not open on a smoke test that did not run, even if the reason was waived or only warned of.
+        baseline = next((fact.data for fact in facts(self.repo, About.RUN) if fact.data["mode"] == "baseline"), None)
+        if baseline and baseline["outcome"] != "pass" and not self._errors():
+            self.outcome.troubles.append(Skip(SMOKE, baseline["note"]))
+
+    def _obstacle(self, subject: Subject, variant: str | None) -> str | None:
+        loads = [load for item in self._errors() for load in item.problem.breaks]
+        if any(isinstance(load, str) or load.variant == variant for load in loads):
+            return ALREADY_BROKEN
+        if not any(piece.weights and piece.role is not Role.ADAPTER for piece in subject.pieces) or not subject.whole:
+            reasons = [skip.reason for skip in self.outcome.skipped]
+            return next(
+                (reason for reason in reasons if "--trust-remote-code" in reason), "there is no whole model to run"
+            )
+        return None
 
 
-def measurements(repo: Repo) -> dict[str, Any]:
-    """The fields of a report that come from the child."""
-    memory = tuple(Memory(component=fact.part, **fact.data) for fact in recorded(repo) if fact.about is About.MEMORY)
-    return {"memory": memory, "libraries": versions(repo)}
+def _variant(subject: Subject, asked: str | None, is_broken: bool) -> str | None:
+    if asked is None:
+        return (
+            None if None in subject.variants else min(subject.variants, key=lambda name: name not in ("fp16", "bf16"))
+        )
+    if asked not in subject.variants and not is_broken:
+        raise UsageError(
+            f"the repo has no variant {asked}; it has {listed(filter(None, subject.variants), 10) or 'none'}"
+        )
+    return asked
+
+
+def _narrowed(subject: Subject, variant: str | None) -> Subject:
+    """With only the weights that one load picks."""
+    pieces = []
+    for piece in subject.pieces:
+        own = [weights for weights in piece.weights if weights.variant == variant]
+        pieces.append(replace(piece, weights=own or [weights for weights in piece.weights if weights.variant is None]))
+    return replace(subject, pieces=pieces, variants=[variant])
 
 
 def _breaks(errors: list[Raised], part: Part, checkpoint: Checkpoint | None) -> bool:
@@ -69,57 +168,7 @@ def _breaks(errors: list[Raised], part: Part, checkpoint: Checkpoint | None) -> 
     return False
 
 
-def _is_of_one_variant(repo: Repo, error: Raised) -> bool:
-    """Then some other load is sound, and the pieces can be put together from that."""
+def _spares_a_load(repo: Repo, error: Raised) -> bool:
+    """Then the pieces can be put together from that one."""
     loads = {load for load in error.problem.breaks if isinstance(load, Load)}
     return bool(loads) and not loads >= set(repo.loads)
-
-
-def _add_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth, outcome: Outcome) -> None:
-    adapters = {part.name: part for part in repo.parts_of(Role.ADAPTER)}
-    wanted = {weights.entry: _base_of(repo, None, depth) for weights in subject.loras}
-    for piece in subject.pieces:
-        if piece.role is Role.ADAPTER:
-            wanted[piece.weights[0].entry] = _base_of(repo, adapters[piece.name], depth)
-    staged: dict[Target, Subject | str] = {}
-    for entry, target in wanted.items():
-        if target is None:
-            outcome.skipped.append(
-                Skip(f"{entry} against its base", "the repo names no base on the Hub; give one with --base")
-            )
-            continue
-        if target not in staged:
-            depth.progress(f"reading the base {target.typed}")
-            staged[target] = _stage_base(target, folder / f"base{len(staged)}", depth)
-        if isinstance(base := staged[target], str):
-            outcome.skipped.append(Skip(f"{entry} against {target.typed}", base))
-        else:
-            subject.bases[entry] = base
-
-
-def _base_of(repo: Repo, adapter: Part | None, depth: Depth) -> Target | None:
-    """A repo may name a Hub repo as its base. Only the user may name a folder."""
-    if depth.base:
-        return parse_target(depth.base)
-    config = adapter.config if adapter else None
-    names = [(config and config.string("base_model_name_or_path")) or "", *repo.card.strings("base_model")]
-    name = next((name for name in names if HUB_ID.fullmatch(name) and "@" not in name), None)
-    return Target(name, None, name, config.string("revision") if config else None) if name else None
-
-
-def _stage_base(target: Target, root: Path, depth: Depth) -> Subject | str:
-    """The base, or why it is out of reach."""
-    try:
-        base = Repo(open_source(target))
-        base.prefetch()
-        staging = Staging(base, depth.trust_remote_code)
-        subject = staging.subject(root, target.typed)
-    except (ReadError, TargetNotFound) as error:
-        if depth.base and isinstance(error, TargetNotFound):
-            raise
-        return f"the base is out of reach: {error}"
-    return (
-        staging.skipped[0].reason.replace("the repo's", "the base's")
-        if staging.skipped and not subject.whole
-        else subject
-    )

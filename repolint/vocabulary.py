@@ -23,6 +23,7 @@ class Tier(StrEnum):
 
     STATIC = "static"
     DEEP = "deep"
+    SMOKE = "smoke"
 
 
 class UsageError(Exception):

@@ -18,6 +18,7 @@ ROOMS = [
         "__init__",
         "api",
         "tiers",
+        "bases",
         "request",
         "grid",
         "report",

@@ -24,6 +24,11 @@ from repolint.vocabulary import TargetNotFound, UsageError
 @click.option("--config", type=click.Path(dir_okay=False), help="Use this config file.")
 @click.option("--no-config", is_flag=True, help="Use no config file.")
 @click.option("--deep", is_flag=True, help="Also ask the real loaders, without reading a weight.")
+@click.option("--smoke", is_flag=True, help="Also load the weights and run, under each offload mode.")
+@click.option("--device", help="For --smoke: auto (the default), simulated, cpu, cuda:0, mps, ...")
+@click.option("--modes", multiple=True, metavar="MODES", help="For --smoke: run only these modes, and the baseline.")
+@click.option("--variant", help="For --smoke: the variant to load.")
+@click.option("--dtype", help="For --smoke: float32, float16 or bfloat16.")
 @click.option("--trust-remote-code", is_flag=True, help="Let the real loaders run the repo's own code.")
 @click.option("--base", metavar="TARGET", help="The model to hold an adapter or LoRA against.")
 @click.option(
@@ -53,7 +58,7 @@ def check(
     streams = form == "text" and output is None
     reports: list[Report] = []
     status = StatusLine()
-    with api.Checker(status.step) as checker:
+    with api.Checker(status.step, status.announce) as checker:
         for target in targets or (".",):
             try:
                 with status.about(target):

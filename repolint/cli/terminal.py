@@ -87,6 +87,12 @@ class StatusLine:
             self._logged = time.monotonic()
             click.echo(line, err=True)
 
+    def announce(self, note: str) -> None:
+        """A line that stays."""
+        if self._shown:
+            self._rewrite("")
+        click.echo(inert(plain(redacted(note))), err=True)
+
     def _rewrite(self, line: str) -> None:
         click.echo(f"\r{' ' * self._shown}\r{line}", err=True, nl=False)
         self._shown = len(line)

@@ -27,6 +27,18 @@ class Memory:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Run:
+    """One mode of a smoke test."""
+
+    mode: str
+    device: str
+    outcome: str  # pass, fail or skipped
+    note: str | None = None
+    seconds: float | None = None
+    peak_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Suppressed:
     """A finding that the settings hide."""
 
@@ -51,6 +63,7 @@ class Report:
     suppressed: tuple[Suppressed, ...] = ()
     loads: tuple[LoadSummary, ...] = ()
     tier: str = "static"
+    runs: tuple[Run, ...] = ()
     memory: tuple[Memory, ...] = ()
     libraries: dict[str, str] = field(default_factory=dict)
     bytes_read: int = 0
@@ -68,7 +81,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as it stands under `reports` in `--format json`."""
         plain: dict[str, Any] = _plain(asdict(self))
-        return plain | {"runs": []}
+        return plain
 
 
 def _plain(value: Any) -> Any:

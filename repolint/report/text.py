@@ -29,6 +29,7 @@ class TextRenderer:
         if report.loads and (self.verbose or report.errors):
             blocks.append(list(self._grid(report)))
         blocks.append(list(self._memory(report)))
+        blocks.append(list(self._runs(report)))
         body = [line for block in blocks if block for line in ("", *block)]
         lines = [*self._heading(report), *body, *([""] if body else []), *self._verdict(report)]
         if findings:
@@ -134,6 +135,21 @@ class TextRenderer:
         if report.memory:
             yield from self._wrap("These count weights only, as stored: activations and caches need more.")
 
+    def _runs(self, report: Report) -> Iterator[str]:
+        if not report.runs:
+            return
+        rows = [["runs", "device", "outcome", "time", "device peak"]]
+        for run in report.runs:
+            figures = [
+                "-" if run.seconds is None else f"{run.seconds:.1f} s",
+                size(run.peak_bytes) if run.peak_bytes else "-",
+            ]
+            rows.append([run.mode, run.device, "FAILS" if run.outcome == "fail" else run.outcome, *figures])
+        yield from self._table(rows)
+        explained = [run for run in report.runs if run.note and run.outcome != "fail"]
+        for note in dict.fromkeys(run.note for run in explained):
+            yield from self._wrap(f"{listed((run.mode for run in explained if run.note == note), 4)}: {note}")
+
     def _table(self, rows: list[list[str]]) -> Iterator[str]:
         rows = [[plain(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
@@ -163,15 +179,25 @@ class TextRenderer:
             parts.append(f"{len(report.skipped):,} not checked")
         text = f"{', '.join(parts)}."
         if report.kind != "unknown":
-            text += f" Read {size(report.bytes_read)} of {size(report.bytes_total)}. {_depth(report)}"
+            read = "" if report.runs else f" Read {size(report.bytes_read)} of {size(report.bytes_total)}."
+            text += f"{read} {_depth(report)}"
         return self._wrap(text, f"{report.verdict.upper()}: ", VERDICT_COLOURS[report.verdict])
 
 
 def _depth(report: Report) -> str:
     asked = [f"{name} {number}" for name, number in report.libraries.items() if name not in ("torch", "accelerate")]
+    if ran := [run for run in report.runs if run.outcome != "skipped"]:
+        where = "a simulated device" if ran[-1].device == "simulated" else ran[-1].device
+        return f"Ran {len(ran)} of {count(report.runs, 'mode')} on {where}, with {listed(asked)}."
+    if asked and report.tier == "smoke":
+        return f"Asked {listed(asked)}; nothing was run."
     if asked:
         return f"Asked {listed(asked)}; no weight was read."
-    return "No model was loaded (add --deep)." if report.tier == "static" and report.loads else "No model was loaded."
+    return (
+        "No model was loaded (add --deep or --smoke)."
+        if report.tier == "static" and report.loads
+        else "No model was loaded."
+    )
 
 
 def _columns(text: str) -> int:

@@ -1,8 +1,7 @@
-"""What the child is asked, and what it answers."""
+"""What the child is asked."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from repolint.catalog import Role
 from repolint.formats import Tensor
@@ -19,6 +18,7 @@ class Weights:
     files: dict[str, Tensors]  # by path
     unpacked: bool = False  # quantized tensors stand here with the shapes that they unpack to
     stored_bytes: int = 0
+    opaque: bool = False  # its headers do not tell what the model would be given
 
 
 @dataclass
@@ -51,10 +51,19 @@ class Subject:
 
 
 @dataclass
+class Smoke:
+    modes: tuple[str, ...]
+    device: str
+    dtype: str | None
+    inputs: dict[str, Any]  # the user's own; bytes stand for a picture
+
+
+@dataclass
 class Job:
     subject: Subject
     trust_remote_code: bool = False
     max_memory: tuple[int, ...] = ()
+    smoke: Smoke | None = None  # without it the job is `--deep`'s
 
     @property
     def libraries(self) -> list[str]:
@@ -62,31 +71,3 @@ class Job:
         roles = {piece.role for subject in subjects for piece in subject.pieces}
         diffusers = any(subject.is_pipeline for subject in subjects) or Role.DIFFUSERS_MODEL in roles
         return ["transformers", *["diffusers"] * diffusers, *["peft"] * bool(self.subject.bases)]
-
-
-class About(StrEnum):
-    MISSING = "missing"
-    MISSING_UNUSED = "missing-unused"
-    MISSHAPEN = "misshapen"
-    UNCONVERTIBLE = "unconvertible"
-    DROPPED = "dropped"
-    UNUSED = "unused"
-    RAISES = "raises"
-    MISFIT = "misfit"
-    ADAPTER_MISFIT = "adapter-misfit"
-    MEMORY = "memory"
-    VERSIONS = "versions"
-    SKIP = "skip"
-    TROUBLE = "trouble"
-    PROGRESS = "progress"
-    DONE = "done"
-
-
-class Fact(NamedTuple):
-    about: About
-    part: str = ""  # for a skip or trouble: what was not checked
-    path: str = ""
-    text: str = ""
-    items: tuple[str, ...] = ()
-    line: int | None = None
-    data: dict[str, Any] = {}  # noqa: RUF012 - never changed

@@ -1,6 +1,7 @@
 """Lays a repo's small files out for the child, and describes its weights. The repo itself is never written to."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from repolint import limits
@@ -91,20 +92,21 @@ class Staging:
         return None
 
     def _weights(self, checkpoint: Checkpoint) -> Weights | None:
-        broken = self._is_broken(checkpoint.part, checkpoint)
-        if broken or checkpoint.tensors is None:
-            reason = ALREADY_BROKEN if broken else "its tensors could not be listed"
-            self.skipped.append(Skip(f"the real load of {checkpoint.entry}", reason))
+        if self._is_broken(checkpoint.part, checkpoint):
+            self.skipped.append(Skip(f"the real load of {checkpoint.entry}", ALREADY_BROKEN))
             return None
         weights = describe(self._repo, checkpoint.entry, checkpoint.shards)
         weights.variant = checkpoint.variant
+        if checkpoint.tensors is None:
+            self.skipped.append(Skip(f"a weightless load of {checkpoint.entry}", "its tensors could not be listed"))
+            return replace(weights, opaque=True)
         packing = next((item for item in quantizations(self._repo) if item.checkpoint is checkpoint), None)
         if packing is None or not (packing.declared or packing.layers):
             return weights
         if packing.method not in UNPACKABLE or any(layer.layout in (OTHER, INTEGER) for layer in packing.layers):
             reason = f"we cannot tell the shapes that its quantized tensors ({packing.method or 'no method'}) stand for"
-            self.skipped.append(Skip(f"the real load of {checkpoint.entry}", reason))
-            return None
+            self.skipped.append(Skip(f"a weightless load of {checkpoint.entry}", reason))
+            return replace(weights, opaque=True)
         self.skipped.append(
             Skip(f"what {packing.method} makes of {checkpoint.entry}", "it was judged as if unquantized")
         )

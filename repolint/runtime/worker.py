@@ -15,7 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from repolint.runtime.job import About, Fact, Job
+from repolint.runtime.facts import About, Fact
+from repolint.runtime.job import Job
 from repolint.vocabulary import UsageError
 from repolint.wording import size
 
@@ -43,6 +44,12 @@ def require_runtime(option: str) -> None:
         )
 
 
+def machine_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
 def child_environment(scratch: Path) -> dict[str, str]:
     kept = {
         name: value
@@ -53,7 +60,12 @@ def child_environment(scratch: Path) -> dict[str, str]:
     switches = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS", "PYTHONUTF8")
     # Asking NVML whether there is a GPU, as the libraries do on import, leaves CUDA usable after a fork.
     more = ("DISABLE_SAFETENSORS_CONVERSION", "PYTORCH_NVML_BASED_CUDA_CHECK")
-    return kept | folders | dict.fromkeys((*switches, *more), "1") | {"TOKENIZERS_PARALLELISM": "false"}
+    return (
+        kept
+        | folders
+        | dict.fromkeys((*switches, *more), "1")
+        | dict.fromkeys(("TOKENIZERS_PARALLELISM", "USE_HUB_KERNELS"), "false")
+    )
 
 
 class Worker:
@@ -101,7 +113,7 @@ class Worker:
                     progress(step := fact.text)
                 else:
                     facts.append(fact)
-            self._kill(everything=bool(trouble) or (job.trust_remote_code and not FORKS))
+            self._kill(everything=bool(trouble) or (not FORKS and bool(job.trust_remote_code or job.smoke)))
         return (
             [*facts, Fact(About.TROUBLE, "the rest of the real load", text=f"{trouble} while {step}")]
             if trouble

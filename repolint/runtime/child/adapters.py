@@ -13,7 +13,8 @@ from repolint.catalog import Role
 from repolint.runtime.child import blame, classes, hooks, weightless
 from repolint.runtime.child.assembly import MODELS, Assembly
 from repolint.runtime.child.channel import progress, skip, tell
-from repolint.runtime.job import About, Fact, Job, Piece, Subject, Weights
+from repolint.runtime.facts import About, Fact
+from repolint.runtime.job import Job, Piece, Subject, Weights
 
 AUTO_CLASS_OF_TASK = {
     "CAUSAL_LM": "AutoModelForCausalLM",
@@ -35,7 +36,7 @@ def examine(job: Job) -> None:
         progress(f"fitting {weights.entry} to {base.name}")
         what = f"{weights.entry} against {base.name}"
         try:
-            misfit = _fit_peft(job, piece, weights, base) if piece else _fit_lora(job, weights, base)
+            misfit = _fit_peft(job, piece, weights, base)[2] if piece else _fit_lora(job, weights, base)
         except Exception as error:  # noqa: BLE001 - what the adapter's own load raises is caught further in
             reason = blame.excuse(error) or f"the base does not load ({blame.summary(error, base.root)})"
             skip(what, reason)
@@ -69,32 +70,36 @@ def base_classes(subject: Subject, piece: Piece, base: Subject, model: Piece, tr
                 break
 
 
-def _fit_peft(job: Job, piece: Piece, weights: Weights, base: Subject) -> Misfit | None:
+def _fit_peft(job: Job, piece: Piece, weights: Weights, base: Subject) -> tuple[Any, Any, Misfit | None]:
+    """The first class and config of the base that the adapter fits; failing that, the first and its misfit."""
     model = next((other for other in base.pieces if other.role is Role.TRANSFORMERS_MODEL and other.weights), None)
-    if model is None or base.is_pipeline:
-        raise hooks.CannotJudge("the base is no transformers model that can be built here")
-    tensors = weightless.merged(weights)
-    misfits = []
+    if model is None or base.is_pipeline or model.weights[0].opaque or weights.opaque:
+        raise hooks.CannotJudge("the base is no transformers model that can be built from its headers")
+    heads = [shape[0] for name, (_, shape) in weightless.merged(weights).items() if _is_head(name) and len(shape) == 2]
+    tried = []
     for cls, config in base_classes(job.subject, piece, base, model, job.trust_remote_code):
         # A classifier's labels are the adapter's own; users pass num_labels to match its saved head.
-        heads = [shape[0] for name, (_, shape) in tensors.items() if _is_head(name) and len(shape) == 2]
         if heads and "Classification" in cls.__name__:
             config.num_labels = min(heads)
         built = weightless.load_transformers(cls, config, model.weights[0]).model
-        _resize_as_auto_peft_does(job, piece, built)
-        if (misfit := _attach(job.subject, piece, weights, built)) is None:
-            return None
-        misfits.append(misfit)
-    if not misfits:
+        resize_as_auto_peft_does(job, piece, built)
+        tried.append((cls, config, _attach(job.subject, piece, weights, built)))
+        if tried[-1][2] is None:
+            return tried[-1]
+    if not tried:
         raise hooks.CannotJudge("the installed libraries do not have the base's class")
-    return misfits[0]
+    return tried[0]
+
+
+def fitting_class(job: Job, piece: Piece, weights: Weights, base: Subject) -> tuple[Any, Any]:
+    return _fit_peft(job, piece, weights, base)[:2]
 
 
 def _is_head(name: str) -> bool:
     return name.endswith((".score.weight", ".classifier.weight", ".classifier.out_proj.weight"))
 
 
-def _resize_as_auto_peft_does(job: Job, piece: Piece, model: Any) -> None:
+def resize_as_auto_peft_does(job: Job, piece: Piece, model: Any) -> None:
     for other in job.subject.pieces:
         if other.role is Role.TOKENIZER and other.folder in ("", piece.folder):
             with suppress(Exception):  # a broken tokenizer is reported on its own

@@ -39,6 +39,8 @@ class Assembly:
         return next((self.companions.get(piece.name) for piece in beside), None)
 
     def build_model(self, piece: Piece, weights: Weights) -> Loaded | None:
+        if weights.opaque:
+            return None
         key = (piece.name, weights.entry)
         with attempt(f"the {piece.name}", self.subject, piece, piece.config_path):
             if piece.role is Role.DIFFUSERS_MODEL:

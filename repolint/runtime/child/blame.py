@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from repolint.runtime.child.channel import progress, skip, tell
 from repolint.runtime.child.hooks import CannotJudge
-from repolint.runtime.job import About, Fact, Piece, Subject
+from repolint.runtime.facts import About, Fact
+from repolint.runtime.job import Piece, Subject
 
 LIBRARIES = {"torch", "transformers", "diffusers", "peft", "accelerate", "huggingface_hub"}
 CODE_PACKAGES = ("transformers_modules", "diffusers_modules")
@@ -23,6 +24,10 @@ NO_MEMORY = re.compile(
 )
 NO_ACCELERATOR = re.compile(
     r"not compiled with CUDA|No GPU|CUDA is not available|no NVIDIA driver|requires? (a )?(GPU|CUDA)"
+)
+WRONG_DEVICE = re.compile(
+    r"on the same device|device type tensor to numpy|is offloaded \(on meta\)|Cannot copy out of meta tensor"
+    r"|and weight type .* should be the same|is not on the expected device|Placeholder storage"
 )
 # What needs values, which the meta device has not.
 NEEDS_VALUES = re.compile(
@@ -40,6 +45,17 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return any(isinstance(cause, MemoryError) or NO_MEMORY.search(str(cause)) for cause in causes(error))
+
+
+def is_wrong_device(error: BaseException) -> bool:
+    return bool(WRONG_DEVICE.search(str(error)))
+
+
+def names_simulation(error: BaseException) -> bool:
+    frames = traceback.extract_tb(error.__traceback__)
+    return bool(re.search(r"\bsim\b|PrivateUse1", str(error))) or any(
+        frame.filename.endswith("simulated.py") for frame in frames
+    )
 
 
 def excuse(error: BaseException) -> str | None:

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import TextIO
 
-from repolint.runtime.job import About, Fact
+from repolint.runtime.facts import About, Fact
 
 
 @cache

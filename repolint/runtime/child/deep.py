@@ -8,7 +8,8 @@ from repolint.runtime.child.assembly import MODELS, Assembly
 from repolint.runtime.child.channel import skip, tell
 from repolint.runtime.child.model_inputs import ModelInputs
 from repolint.runtime.child.weightless import Loaded
-from repolint.runtime.job import About, Fact, Job, Piece, Weights
+from repolint.runtime.facts import About, Fact
+from repolint.runtime.job import Job, Piece, Weights
 
 
 def examine(job: Job) -> None:

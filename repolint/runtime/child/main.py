@@ -17,7 +17,7 @@ from contextlib import suppress
 from importlib import metadata
 
 from repolint.runtime.child.channel import claim, tell
-from repolint.runtime.job import About, Fact
+from repolint.runtime.facts import About, Fact
 
 # The slow imports behind each library's lazy front.
 PRELOAD = {
@@ -111,7 +111,12 @@ def _work(file: str) -> str:
     tempfile.tempdir = os.path.dirname(file)
     try:
         with hooks.own_module_cache(tempfile.mkdtemp()):
-            deep.examine(job)
+            if job.smoke:
+                from repolint.runtime.child.smoke import trial
+
+                trial.examine(job, job.smoke)
+            else:
+                deep.examine(job)
     except Exception as error:  # noqa: BLE001 - whatever it is, the report must say that it is incomplete
         traceback.print_exc()
         return f"repolint crashed ({type(error).__name__}), which is our bug; REPOLINT_DEBUG=1 shows where"

@@ -7,7 +7,8 @@ import torch
 
 from repolint.runtime.child.channel import tell
 from repolint.runtime.child.weightless import DTYPE_NAMES, merged
-from repolint.runtime.job import About, Fact, Piece, Weights
+from repolint.runtime.facts import About, Fact
+from repolint.runtime.job import Piece, Weights
 
 UNBOUNDED = 2**60
 

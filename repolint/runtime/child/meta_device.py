@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
+
+from repolint.runtime.child.nests import map_tensors, tensors_in
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 MOST_REAL_VALUES = 2**22
@@ -38,12 +39,12 @@ class MetaRun(TorchDispatchMode):  # type: ignore[misc]
             self._sources[tensor] = self._sources.get(tensor, frozenset()) | {name}
 
     def sources(self, value: Any) -> set[str]:
-        tensors = [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+        tensors = tensors_in(value)
         return {name for tensor in tensors for name in self._sources.get(tensor, ())}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = tensors_in((args, kwargs))
         weightless = any(tensor.is_meta for tensor in tensors)
         if weightless and op.overloadpacket.__name__.startswith("new_") and _is_small(args):
             # Such an op takes only the dtype from its tensor.
@@ -52,20 +53,16 @@ class MetaRun(TorchDispatchMode):  # type: ignore[misc]
             kwargs["device"] = META if weightless or (not tensors and not _is_small(args)) else CPU
         if not weightless:
             result = op(*args, **kwargs)
-            return (
-                tree_map_only(torch.Tensor, _bounded, result)
-                if not op._schema.is_mutable and not op.is_view
-                else result
-            )
+            return map_tensors(_bounded, result) if not op._schema.is_mutable and not op.is_view else result
         target = args[0] if op._schema.is_mutable and isinstance(args[0], torch.Tensor) else None
         # Indexes stay real: a mask's shape does not tell how many rows it picks.
         kept = 1 if op.overloadpacket.__name__.startswith("index") and isinstance(args[1], list) else None
-        moved = [arg if place == kept else tree_map_only(torch.Tensor, _on_meta, arg) for place, arg in enumerate(args)]
-        result = op(*moved, **tree_map_only(torch.Tensor, _on_meta, kwargs))
+        moved = [arg if place == kept else map_tensors(_on_meta, arg) for place, arg in enumerate(args)]
+        result = op(*moved, **map_tensors(_on_meta, kwargs))
         result = result if target is None or target.is_meta else target
         if self._sources and (names := frozenset(self.sources(tensors))):
             written = [] if target is None else [target, target._base]
-            for leaf in [*tree_leaves(result), *written]:
+            for leaf in [*tensors_in(result), *written]:
                 if isinstance(leaf, torch.Tensor):
                     self._sources[leaf] = self._sources.get(leaf, frozenset()) | names
         return result

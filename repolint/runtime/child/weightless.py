@@ -98,7 +98,7 @@ def load_transformers(cls: Any, config: Any, weights: Weights) -> Loaded:
         with torch.device("meta"):
             return set(cls(changed).state_dict())
 
-    options = {"device_map": "meta", "ignore_mismatched_sizes": True, "output_loading_info": True, "use_kernels": False}
+    options = {"device_map": "meta", "ignore_mismatched_sizes": True, "output_loading_info": True}
     with hooks.replaced("transformers.modeling_utils.log_state_dict_report", listen):
         model, info = cls.from_pretrained(None, config=config, state_dict=meta_tensors(merged(weights)), **options)
     if not hasattr(reports[-1] if reports else None, "conversion_errors"):

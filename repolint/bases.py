@@ -1,0 +1,69 @@
+"""Finds and stages the base of each adapter and LoRA."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from repolint.catalog import Role
+from repolint.repo.model import Repo
+from repolint.repo.part import Part
+from repolint.request import Depth
+from repolint.runtime.job import Subject
+from repolint.runtime.staging import Staging
+from repolint.sources.subfolder import Subfolder
+from repolint.sources.target import HUB_ID, Target, open_source, parse_target
+from repolint.vocabulary import ReadError, Skip, TargetNotFound
+
+
+class Base(NamedTuple):
+    target: Target
+    repo: Repo
+    subject: Subject
+
+
+def stage_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth) -> dict[str, Base | Skip]:
+    """By the path of each adapter's weights: its base, or why there is none."""
+    parts = {part.name: part for part in repo.parts_of(Role.ADAPTER)}
+    wanted = {
+        piece.weights[0].entry: _named(repo, parts[piece.name], depth)
+        for piece in subject.pieces
+        if piece.name in parts
+    }
+    wanted |= {weights.entry: _named(repo, None, depth) for weights in subject.loras}
+    staged: dict[Target, Base | str] = {}
+    found: dict[str, Base | Skip] = {}
+    for entry, target in wanted.items():
+        if target is None:
+            found[entry] = Skip(f"{entry} against its base", "the repo names no base on the Hub; give one with --base")
+            continue
+        if target not in staged:
+            depth.progress(f"reading the base {target.typed}")
+            staged[target] = _stage(target, folder / f"base{len(staged)}", depth)
+        base = staged[target]
+        found[entry] = Skip(f"{entry} against {target.typed}", base) if isinstance(base, str) else base
+    return found
+
+
+def _named(repo: Repo, adapter: Part | None, depth: Depth) -> Target | None:
+    """A repo may name a Hub repo as its base. Only the user may name a folder."""
+    if depth.base:
+        return parse_target(depth.base)
+    config = adapter.config if adapter else None
+    names = [(config and config.string("base_model_name_or_path")) or "", *repo.card.strings("base_model")]
+    name = next((name for name in names if HUB_ID.fullmatch(name) and "@" not in name and ".." not in name), None)
+    return Target(name, None, name, config.string("revision") if config else None) if name else None
+
+
+def _stage(target: Target, root: Path, depth: Depth) -> Base | str:
+    try:
+        source = open_source(target)
+        repo = Repo(Subfolder(source, target.subfolder) if target.subfolder else source)
+        repo.prefetch()
+        staging = Staging(repo, depth.trust_remote_code)
+        subject = staging.subject(root, target.typed)
+    except (ReadError, TargetNotFound) as error:
+        if depth.base and isinstance(error, TargetNotFound):
+            raise
+        return f"the base is out of reach: {error}"
+    if not subject.whole:
+        return f"the base cannot be built: {staging.skipped[0].reason if staging.skipped else 'it lacks weights'}"
+    return Base(target, repo, subject)

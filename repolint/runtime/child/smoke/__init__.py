@@ -1,0 +1,1 @@
+"""`--smoke`: real loads and runs, under each way of placing the weights."""

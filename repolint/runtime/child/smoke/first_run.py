@@ -1,0 +1,136 @@
+"""Finds inputs that the model takes, and tells a repo that cannot run from inputs that we could not make."""
+
+import linecache
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from repolint.runtime.child import blame
+from repolint.runtime.child.meta_device import WIDTH_ERROR
+from repolint.runtime.child.smoke import outputs
+from repolint.runtime.child.smoke.runnables import Pipeline, Runnable
+
+REFUSALS = ("check_inputs", "check_image", "preprocess")
+
+
+class NoInputs(Exception):
+    pass
+
+
+def find_inputs(runnable: Runnable, loaded: Any, device: Any) -> dict[str, Any]:
+    """The first inputs that run. If none does, raises the repo's own exception, or else NoInputs."""
+    failures: list[tuple[Exception, bool]] = []
+    for inputs in runnable.inputs(loaded):
+        try:
+            arguments = inputs.make()
+        except Exception:  # noqa: BLE001 - one way less to make them
+            continue
+        # Text alone running does not excuse the picture that a user would add.
+        if not inputs.faithful and not isinstance(runnable, Pipeline) and any(faithful for _, faithful in failures):
+            break
+        try:
+            if runnable.run(loaded, arguments, device):
+                return arguments
+        except Exception as error:
+            if blame.is_out_of_memory(error) or blame.is_wrong_device(error):
+                raise
+            failures.append((error, inputs.faithful))
+            # No size of ours changes these, and the pipeline's own sizes may take minutes.
+            if (
+                isinstance(runnable, Pipeline)
+                and sum(_is_of_config(other) and str(other) == str(error) for other, _ in failures) > 1
+            ):
+                raise
+    tried = [(error, faithful) for error, faithful in failures if not _is_refusal(error)]
+    for failure, faithful in tried:
+        if _is_of_config(failure) or (faithful and not lacks_an_argument(failure)):
+            raise failure
+    cause = next((error for error, _ in tried or failures), None)
+    raise NoInputs(
+        blame.summary(cause, runnable.base.root) if cause else "it returned no tensors for any that we tried"
+    )
+
+
+def _is_refusal(error: Exception) -> bool:
+    return any(frame.name in REFUSALS for frame in traceback.extract_tb(error.__traceback__))
+
+
+def lacks_an_argument(error: Exception) -> bool:
+    text = str(error)
+    return bool(
+        re.search(
+            r"NoneType|missing \d+ required|unexpected keyword|(specify|provide|pass|supply)\b|required|cannot be None",
+            text,
+            re.IGNORECASE,
+        )
+    )
+
+
+def _is_of_config(error: Exception) -> bool:
+    """Whether an exception comes from the repo's values, whatever the inputs."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "/torch/" not in frame.filename.replace("\\", "/")
+    ]
+    last = frames[-1]
+    lines = "".join(
+        linecache.getline(last.filename, number) for number in range(last.lineno or 0, (last.end_lineno or 0) + 1)
+    )
+    in_scheduler = any("scheduling_" in frame.filename for frame in frames) and "num_inference_steps" not in str(error)
+    reads_none = ".config." in lines and "unsupported operand" in str(error)
+    return not _is_refusal(error) and (
+        in_scheduler or reads_none or bool(WIDTH_ERROR.search(str(error)) and _fed_by_repo(frames))
+    )
+
+
+def _fed_by_repo(frames: list[traceback.FrameSummary]) -> bool:
+    """Inside a pipeline one component makes the next one's inputs. A lone model has ours."""
+    return any(frame.name == "__call__" and "pipeline" in frame.filename for frame in frames) and not any(
+        frame.name == "encode" for frame in frames
+    )
+
+
+def bad_parameters(modules: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    for name, module in modules.items():
+        bad = [
+            key for key, parameter in module.named_parameters() if not parameter.is_meta and not _all_finite(parameter)
+        ]
+        bad += [
+            key
+            for key, buffer in module.named_buffers()
+            if buffer.is_floating_point() and not buffer.is_meta and buffer.float().isnan().any()
+        ]
+        if bad:
+            yield name, bad
+
+
+def _all_finite(tensor: Any) -> bool:
+    return (
+        not tensor.is_floating_point()
+        or not tensor.numel()
+        or (outputs.is_finite(tensor) and bool(tensor.float().min().isfinite()))
+    )
+
+
+def first_bad_output(runnable: Runnable, loaded: Any, arguments: dict[str, Any], device: Any) -> tuple[str, str] | None:
+    """The component and module whose output is the first that is not finite."""
+    found: list[tuple[str, str]] = []
+
+    def watch(place: tuple[str, str]) -> Any:
+        def hook(_module: Any, _inputs: Any, output: Any) -> None:
+            if not found and torch.is_tensor(output) and not outputs.is_finite(output):
+                found.append(place)
+
+        return hook
+
+    with ExitStack() as stack:
+        for name, module in runnable.modules(loaded).items():
+            for inner, child in module.named_modules():
+                stack.callback(child.register_forward_hook(watch((name, inner))).remove)
+        runnable.run(loaded, arguments, device)
+    return found[0] if found else None

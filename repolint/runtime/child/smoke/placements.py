@@ -1,0 +1,281 @@
+"""Each mode's way of placing a fresh load, and what it asserts about where the weights then are."""
+
+import glob
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from repolint.runtime.child.hooks import CannotJudge
+from repolint.runtime.child.smoke.devices import CPU, Device
+from repolint.runtime.child.smoke.runnables import DiffusersModel, Pipeline, Runnable, TransformersModel
+
+
+class Broken(Exception):
+    """A mode's own assertion failed."""
+
+
+@dataclass
+class Stage:
+    runnable: Runnable
+    device: Device
+    folder: str  # empty, and this mode's alone
+    run: Callable[[Any], Any]
+
+    def require_device(self) -> None:
+        if self.device.is_cpu:
+            raise CannotJudge(self.device.why_cpu)
+
+    def require_diffusers(self) -> None:
+        if not self.runnable.is_diffusers:
+            raise CannotJudge("it is a feature of diffusers, and this is a transformers model")
+
+    @property
+    def is_pipeline(self) -> bool:
+        return isinstance(self.runnable, Pipeline)
+
+
+def rests_on(module: Any) -> set[str]:
+    return {parameter.device.type for parameter in module.parameters()}
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Broken(otherwise)
+
+
+def plain(stage: Stage) -> Any:
+    loaded = stage.runnable.attach(stage.runnable.load())
+    tied = {name: _shared(module) for name, module in stage.runnable.modules(loaded).items()}
+    loaded.to(stage.device.torch)
+    for name, module in stage.runnable.modules(loaded).items():
+        reported = getattr(module, "device", stage.device.torch).type
+        stray = next((key for key, parameter in module.named_parameters() if parameter.device.type != reported), None)
+        expect(stray is None, f"the {name} reports the device {reported}, but its {stray} is elsewhere")
+        expect(_shared(module) == tied[name], f"the {name}'s tied weights come apart when it is moved")
+    return loaded
+
+
+def _shared(module: Any) -> list[list[str]]:
+    owners: dict[int, list[str]] = {}
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        owners.setdefault(id(parameter), []).append(name)
+    return sorted(names for names in owners.values() if len(names) > 1)
+
+
+def device_map(stage: Stage) -> Any:
+    runnable, device = stage.runnable, stage.device.torch
+    if isinstance(runnable, TransformersModel):
+        return _split(stage)
+    stage.require_device()
+    whole = ("balanced" if device.type == "cuda" else device.type) if stage.is_pipeline else {"": device}
+    loaded = runnable.load(device_map=whole)
+    expect(
+        any(device.type in rests_on(module) for module in runnable.modules(loaded).values()),
+        "nothing was placed on the device",
+    )
+    return runnable.attach(loaded)
+
+
+def _split(stage: Stage) -> Any:
+    main = "cpu" if stage.device.is_cpu else str(stage.device.torch)
+    places = _forced_map(stage.runnable.load(device_map="meta"), main)
+    loaded = stage.runnable.load(device_map=places, offload_folder=stage.folder)
+    used = {str(place) for place in getattr(loaded, "hf_device_map", {}).values()}
+    expect(used == {main, "cpu", "disk"} and "meta" in rests_on(loaded), "the model was not split as the map says")
+    return stage.runnable.attach(loaded, offload_folder=stage.folder)
+
+
+def _forced_map(model: Any, main: str) -> dict[str, str]:
+    """Sends the blocks to the disk and the CPU in turn, and leaves the rest on the device."""
+    whole = set(getattr(model, "_no_split_modules", None) or ())
+    units: dict[str, Any] = {}
+
+    def collect(prefix: str, module: Any) -> None:
+        for name, _ in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+            units[prefix + name] = None
+        for name, child in module._modules.items():
+            if child is None:
+                continue
+            is_layer = not whole and name.isdigit()
+            if type(child).__name__ in whole or is_layer or not child._modules:
+                units[prefix + name] = child
+            else:
+                collect(f"{prefix}{name}.", child)
+
+    collect("", model)
+    tied = [name for names in _shared(model) for name in names] + list(getattr(model, "all_tied_weights_keys", ()))
+    tied += getattr(model, "all_tied_weights_keys", {}).values()
+    free = [name for name, unit in units.items() if unit is not None and any(True for _ in unit.parameters())][1:]
+    free = [name for name in free if not any(key.startswith(f"{name}.") for key in tied)]
+    blocks = [name for name in free if any(piece.isdigit() for piece in name.split("."))]
+    moved = blocks if len(blocks) >= 2 else free[-2:]
+    if len(moved) < 2:
+        raise CannotJudge("the model has too few parts to split three ways")
+    return dict.fromkeys(units, main) | {name: ("disk", "cpu")[place % 2] for place, name in enumerate(moved)}
+
+
+def model_offload(stage: Stage, twice: bool = False) -> Any:
+    from accelerate import cpu_offload_with_hook
+    from accelerate.hooks import CpuOffload
+
+    stage.require_device()
+
+    def apply(loaded: Any) -> None:
+        if not stage.is_pipeline:
+            _unhook(loaded)
+            cpu_offload_with_hook(loaded.to(CPU), stage.device.torch)
+        elif loaded.model_cpu_offload_seq is None:
+            raise CannotJudge("the pipeline's class sets no model_cpu_offload_seq")
+        else:
+            loaded.enable_model_cpu_offload(device=stage.device.torch)
+
+    return _offloaded(stage, apply, twice, CpuOffload, "cpu")
+
+
+def sequential_offload(stage: Stage, twice: bool = False) -> Any:
+    from accelerate import cpu_offload
+    from accelerate.hooks import AlignDevicesHook
+
+    def apply(loaded: Any) -> None:
+        # The pipeline's own method fails on a CPU, whatever the model.
+        if stage.is_pipeline and not stage.device.is_cpu:
+            loaded.enable_sequential_cpu_offload(device=stage.device.torch)
+            return
+        for module in _offloadable(stage, loaded).values():
+            _unhook(module)
+            cpu_offload(module, stage.device.torch, offload_buffers=bool(module._parameters))
+
+    return _offloaded(stage, apply, twice, AlignDevicesHook, "meta")
+
+
+def _offloaded(stage: Stage, apply: Callable[[Any], None], twice: bool, hook: type, home: str) -> Any:
+    loaded = stage.runnable.load()
+    # diffusers takes a LoRA after offloading. PEFT does so only on a device map, which that mode tries.
+    late = stage.is_pipeline and not stage.device.is_cpu
+    loaded = loaded if late else stage.runnable.attach(loaded)
+    apply(loaded)
+    if late:
+        loaded = _attached_late(stage, loaded)
+    if twice:
+        stage.run(loaded)
+        apply(loaded)
+    for name, module in _offloadable(stage, loaded).items():
+        attached = getattr(module, "_hf_hook", None)
+        expect(
+            any(isinstance(one, hook) for one in getattr(attached, "hooks", [attached])),
+            f"the {name} has no {hook.__name__}",
+        )
+        expect(rests_on(module) <= {home}, f"the {name} does not rest on {home}")
+    return loaded
+
+
+def _attached_late(stage: Stage, pipeline: Any) -> Any:
+    from repolint.runtime.child import hooks
+
+    # diffusers offloads again after loading a LoRA, to the accelerator that it finds by itself.
+    with hooks.replaced("diffusers.pipelines.pipeline_utils.get_device", lambda: stage.device.torch.type):
+        return stage.runnable.attach(pipeline)
+
+
+def _offloadable(stage: Stage, loaded: Any) -> dict[str, Any]:
+    excluded = getattr(loaded, "_exclude_from_cpu_offload", ()) if stage.is_pipeline else ()
+    return {name: module for name, module in stage.runnable.modules(loaded).items() if name not in excluded}
+
+
+def _unhook(module: Any) -> None:
+    from accelerate.hooks import remove_hook_from_module
+
+    remove_hook_from_module(module, recurse=True)
+
+
+def group_offload(stage: Stage, level: str, at_once: bool = False) -> Any:
+    stage.require_diffusers()
+    if at_once and not stage.is_pipeline:
+        raise CannotJudge("a lone model is no pipeline")
+    stage.require_device()
+    from diffusers.hooks import apply_group_offloading
+
+    loaded = stage.runnable.load()
+    modules = stage.runnable.modules(loaded)
+    # A pipeline calls an autoencoder's encode and decode, which the hooks on forward do not see.
+    kept = [name for name, module in modules.items() if stage.is_pipeline and hasattr(module, "decode")]
+    kept += [name for name in modules if name in getattr(loaded, "_exclude_from_cpu_offload", ())]
+    moved = {name: module for name, module in modules.items() if name not in kept}
+    if refusing := [name for name, module in moved.items() if not getattr(module, "_supports_group_offloading", True)]:
+        raise CannotJudge(f"the {refusing[0]} does not support group offloading")
+    options = {"onload_device": stage.device.torch, "offload_type": f"{level}_level"}
+    options |= {"num_blocks_per_group": 1} if level == "block" else {}
+    if at_once:
+        loaded.enable_group_offload(exclude_modules=kept, **options)
+    else:
+        for name, module in modules.items():
+            _ = module.to(stage.device.torch) if name in kept else apply_group_offloading(module, **options)
+    loaded = stage.runnable.attach(loaded)
+    for name, module in modules.items():
+        registries = (vars(inner).get("_diffusers_hook") for inner in module.modules())
+        hooked = any(registry and registry.get_hook("group_offloading") for registry in registries)
+        expect(
+            hooked == (name in moved), f"the {name} has {'no' if name in moved else 'an unasked'} group offloading hook"
+        )
+        expect(name in moved or rests_on(module) <= {stage.device.torch.type}, f"the excluded {name} left the device")
+    return loaded
+
+
+def layerwise_casting(stage: Stage) -> Any:
+    stage.require_diffusers()
+    loaded = stage.runnable.attach(stage.runnable.load(dtype=torch.bfloat16))
+    modules = stage.runnable.modules(loaded)
+    cast = [
+        module
+        for module in modules.values()
+        if hasattr(module, "enable_layerwise_casting")
+        and (isinstance(stage.runnable, DiffusersModel) or not hasattr(module, "decode"))
+    ]
+    if not cast:
+        raise CannotJudge("no component supports layerwise casting")
+    if stage.device.torch.type == "mps":
+        raise CannotJudge("MPS has no float8")
+    loaded.to(stage.device.torch)
+    for module in cast:
+        module.enable_layerwise_casting(storage_dtype=torch.float8_e4m3fn, compute_dtype=torch.bfloat16)
+    return loaded
+
+
+def round_trip(stage: Stage) -> Any:
+    runnable = stage.runnable
+    first = runnable.attach(runnable.load())
+    runnable.save(first, stage.folder)
+    # diffusers does not save a repo's code along with it.
+    for file in glob.glob("**/*.py", root_dir=runnable.repo.root, recursive=True):
+        os.makedirs(os.path.dirname(os.path.join(stage.folder, file)), exist_ok=True)
+        shutil.copyfile(os.path.join(runnable.repo.root, file), os.path.join(stage.folder, file))
+    second = runnable.attach(runnable.load(), stage.folder) if runnable.has_adapter else runnable.load(stage.folder)
+    again = runnable.modules(second)
+    for name, module in runnable.modules(first).items():
+        before, after = module.state_dict(), again[name].state_dict()
+        expect(
+            before.keys() == after.keys(),
+            f"the {name} comes back with other tensors: {min(before.keys() ^ after.keys(), default='')}",
+        )
+        changed = next((key for key, tensor in before.items() if not torch.equal(tensor, after[key])), None)
+        expect(changed is None, f"the {name} comes back with other values in {changed}")
+    return second.to(stage.device.torch)
+
+
+PLACEMENTS: dict[str, Callable[[Stage], Any]] = {
+    "baseline": plain,
+    "device-map": device_map,
+    "model-offload": model_offload,
+    "model-offload-twice": lambda stage: model_offload(stage, twice=True),
+    "sequential-offload": sequential_offload,
+    "sequential-offload-twice": lambda stage: sequential_offload(stage, twice=True),
+    "group-offload-block": lambda stage: group_offload(stage, "block"),
+    "group-offload-leaf": lambda stage: group_offload(stage, "leaf"),
+    "group-offload-pipeline": lambda stage: group_offload(stage, "leaf", at_once=True),
+    "layerwise-casting": layerwise_casting,
+    "round-trip": round_trip,
+}

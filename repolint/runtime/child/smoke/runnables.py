@@ -1,0 +1,203 @@
+"""The three things that can be smoke-tested, behind one interface: a pipeline, or a model of either library."""
+
+import os
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+
+from repolint.catalog import Role
+from repolint.runtime.child import adapters, classes, pipeline_inputs
+from repolint.runtime.child.assembly import MODELS, Assembly
+from repolint.runtime.child.hooks import CannotJudge
+from repolint.runtime.child.model_inputs import ModelInputs, placed
+from repolint.runtime.child.smoke import denoiser_inputs, outputs
+from repolint.runtime.child.smoke.outputs import Outputs
+from repolint.runtime.job import Job, Piece, Smoke, Subject
+
+
+class Inputs(NamedTuple):
+    make: Callable[[], dict[str, Any]]
+    faithful: bool  # what any user would pass, so a failure is not of our making
+
+
+class Runnable:
+    """`load` gives the base and `attach` adds the adapter, if the repo is one, so that a mode can act in between."""
+
+    is_diffusers = True
+
+    def __init__(self, job: Job, smoke: Smoke, base: Subject) -> None:
+        self.repo, self.base, self.trust = job.subject, base, job.trust_remote_code
+        self.has_adapter = base is not job.subject
+        self.given = _opened(smoke.inputs)
+        self.options: dict[str, Any] = {"variant": base.variants[0]} if base.variants[0] else {}
+        if smoke.dtype:
+            self.options["dtype"] = getattr(torch, smoke.dtype)
+
+    def load(self, folder: str | None = None, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def attach(self, loaded: Any, folder: str | None = None, **options: Any) -> Any:
+        return loaded
+
+    def modules(self, loaded: Any) -> dict[str, Any]:
+        return {self.base.pieces[0].name if not self.has_adapter else "model": loaded}
+
+    def inputs(self, loaded: Any) -> Iterator[Inputs]:
+        raise NotImplementedError
+
+    def call(self, loaded: Any, arguments: dict[str, Any], device: Any) -> Any:
+        return loaded(**placed(arguments, device, self.dtype(loaded)))
+
+    def first_use(self, loaded: Any, arguments: dict[str, Any], device: Any) -> None:
+        """What else a user's first call does, beyond the pass that is compared."""
+
+    def save(self, loaded: Any, folder: str) -> None:
+        loaded.save_pretrained(folder, **{name: value for name, value in self.options.items() if name == "variant"})
+
+    def dtype(self, loaded: Any) -> Any:
+        """The coarsest one that it computes in."""
+        found = {getattr(module, "dtype", torch.float32) for module in self.modules(loaded).values()}
+        return max(found, key=outputs.tolerance, default=torch.float32)
+
+    def run(self, loaded: Any, arguments: dict[str, Any], device: Any) -> Outputs:
+        random.seed(0)
+        numpy.random.seed(0)
+        torch.manual_seed(0)
+        with torch.no_grad():
+            return outputs.flatten(self.call(loaded, arguments, device))
+
+
+class Pipeline(Runnable):
+    def load(self, folder: str | None = None, **options: Any) -> Any:
+        import diffusers
+
+        load = diffusers.DiffusionPipeline.from_pretrained
+        pipeline = load(folder or self.base.root, trust_remote_code=self.trust, **self.options | options)
+        pipeline.set_progress_bar_config(disable=True)
+        return pipeline
+
+    def attach(self, loaded: Any, folder: str | None = None, **options: Any) -> Any:
+        if self.has_adapter:
+            home, name = os.path.split(os.path.join(self.repo.root, self.repo.loras[0].entry))
+            loaded.load_lora_weights(folder or home, weight_name="pytorch_lora_weights.safetensors" if folder else name)
+        return loaded
+
+    def modules(self, loaded: Any) -> dict[str, Any]:
+        return {name: part for name, part in loaded.components.items() if isinstance(part, torch.nn.Module)}
+
+    def inputs(self, loaded: Any) -> Iterator[Inputs]:
+        for call, native in pipeline_inputs.calls(loaded, small=True, given=self.given):
+            yield Inputs(call.copy, native and not self.given)
+
+    def call(self, loaded: Any, arguments: dict[str, Any], device: Any) -> Any:
+        return loaded(**pipeline_inputs.seeded(loaded, placed(arguments, device, self.dtype(loaded))))
+
+    def save(self, loaded: Any, folder: str) -> None:
+        if not self.has_adapter:
+            return super().save(loaded, folder)
+        from peft import get_peft_model_state_dict
+
+        parts = {}
+        for name, (adapter, *_) in loaded.get_list_adapters().items():
+            module = getattr(loaded, name)
+            parts[f"{name}_lora_layers"] = get_peft_model_state_dict(module, adapter_name=adapter)
+            parts[f"{name}_lora_adapter_metadata"] = module.peft_config[adapter].to_dict()
+        type(loaded).save_lora_weights(folder, **parts)
+        return None
+
+
+class DiffusersModel(Runnable):
+    def load(self, folder: str | None = None, **options: Any) -> Any:
+        cls = classes.diffusers_class(self.base, self.base.pieces[0], self.trust)
+        if cls is None:
+            raise CannotJudge("diffusers does not have the class that the config names")
+        return cls.from_pretrained(folder or self.base.root, **self.options | options)
+
+    def inputs(self, loaded: Any) -> Iterator[Inputs]:
+        return (Inputs(arguments.copy, False) for arguments in denoiser_inputs.candidates(loaded))
+
+
+class TransformersModel(Runnable):
+    is_diffusers = False
+
+    def __init__(self, job: Job, smoke: Smoke, base: Subject) -> None:
+        super().__init__(job, smoke, base)
+        self.piece = next(piece for piece in base.pieces if piece.role is Role.TRANSFORMERS_MODEL)
+        self.adapter: Piece | None = next((piece for piece in self.repo.pieces if piece.role is Role.ADAPTER), None)
+        self._job = job
+
+    def load(self, folder: str | None = None, **options: Any) -> Any:
+        if self.adapter:
+            fitting = adapters.fitting_class(self._job, self.adapter, self.adapter.weights[0], self.base)
+            cls, options["config"] = fitting
+        else:
+            cls, _ = classes.transformers_class(self.base, self.piece, self.trust)
+        if cls is None:
+            raise CannotJudge("transformers does not have the class that the config names")
+        model = cls.from_pretrained(folder or classes.folder_of(self.base, self.piece), **self.options | options)
+        if self.adapter:
+            adapters.resize_as_auto_peft_does(self._job, self.adapter, model)
+        return model
+
+    def attach(self, loaded: Any, folder: str | None = None, **options: Any) -> Any:
+        if self.adapter is None:
+            return loaded
+        import peft
+
+        return peft.PeftModel.from_pretrained(
+            loaded, folder or classes.folder_of(self.repo, self.adapter), torch_device="cpu", **options
+        )
+
+    def modules(self, loaded: Any) -> dict[str, Any]:
+        return {(self.adapter or self.piece).name: loaded}
+
+    def inputs(self, loaded: Any) -> Iterator[Inputs]:
+        assembly = Assembly(self.base, self.trust)
+        assembly.build_companions()
+        tokenizer, processor = (assembly.companion_of(self.piece, role) for role in (Role.TOKENIZER, Role.PROCESSOR))
+        model = loaded.get_base_model() if self.adapter else loaded
+        for recipe in ModelInputs(model, tokenizer, processor, self.given).recipes():
+            yield Inputs(recipe.make, recipe.faithful and not self.given)
+
+    def first_use(self, loaded: Any, arguments: dict[str, Any], device: Any) -> None:
+        if loaded.can_generate():
+            prompt = {name: value for name, value in arguments.items() if name != "decoder_input_ids"}
+            with torch.no_grad():
+                loaded.generate(
+                    **placed(prompt, device, self.dtype(loaded)), max_new_tokens=2, min_length=0, min_new_tokens=0
+                )
+
+    def save(self, loaded: Any, folder: str) -> None:
+        if self.adapter:
+            loaded.save_pretrained(
+                folder, save_embedding_layers=any("embed_tokens.w" in name for name in self._stored())
+            )
+        else:
+            super().save(loaded, folder)
+
+    def _stored(self) -> list[str]:
+        assert self.adapter is not None
+        return [name for tensors in self.adapter.weights[0].files.values() for name in tensors]
+
+
+def runnable_for(job: Job, smoke: Smoke) -> Runnable:
+    base = next(iter(job.subject.bases.values()), job.subject)
+    if base.is_pipeline:
+        return Pipeline(job, smoke, base)
+    role = next(piece.role for piece in base.pieces if piece.role in MODELS)
+    return (DiffusersModel if role is Role.DIFFUSERS_MODEL else TransformersModel)(job, smoke, base)
+
+
+def _opened(given: dict[str, Any]) -> dict[str, Any]:
+    """The user's inputs, in which the bytes of a picture stand for the picture."""
+    import io
+
+    from PIL import Image
+
+    return {
+        name: Image.open(io.BytesIO(value)).convert("RGB") if isinstance(value, bytes) else value
+        for name, value in given.items()
+    }

@@ -1,0 +1,66 @@
+"""Puts the real weights of one load beside a staged repo's small files, as links."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from repolint.paths import join, leaves_folder
+from repolint.repo.model import Repo
+from repolint.runtime.job import Subject
+from repolint.sources.target import Target
+from repolint.vocabulary import ReadError
+from repolint.wording import count, size
+
+
+def bring_weights(repo: Repo, target: Target, subject: Subject, announce: Callable[[str], None]) -> None:
+    """From the Hub, that downloads them into huggingface_hub's cache, where a later `from_pretrained` finds them."""
+    entries = {weights.entry for piece in subject.pieces for weights in piece.weights}
+    paths = [path for item in repo.checkpoints() if item.entry in entries for path in (item.entry, *item.shards)]
+    paths = [
+        path for path in dict.fromkeys([*paths, *(lora.entry for lora in subject.loras)]) if not leaves_folder(path)
+    ]
+    if target.folder:
+        files = {path: target.folder.resolve() / join(target.subfolder, path) for path in paths}
+    else:
+        files = _download(repo, target, paths, announce)
+    try:
+        for path, file in files.items():
+            _link(file, Path(subject.root) / path)
+    except OSError as error:
+        raise ReadError(f"cannot link the weights into a temporary folder: {error.strerror}") from None
+
+
+def _download(repo: Repo, target: Target, paths: list[str], announce: Callable[[str], None]) -> dict[str, Path]:
+    import httpx2
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    commit, names = repo.files.source.revision, {path: join(target.subfolder, path) for path in paths}
+    cached = {path: try_to_load_from_cache(target.repo_id, name, revision=commit) for path, name in names.items()}
+    files = {path: Path(file) for path, file in cached.items() if isinstance(file, str)}
+    if wanted := [path for path in paths if path not in files]:
+        cache, needed = Path(constants.HF_HUB_CACHE), repo.files.size(*wanted)
+        free = shutil.disk_usage(next(place for place in (cache, *cache.parents) if place.exists())).free
+        if needed > free:
+            raise ReadError(f"the weights take {size(needed)}, and the Hub cache's disk has {size(free)} free")
+        announce(f"downloading {count(wanted, 'file')} of {target.repo_id}, {size(needed)}, into the Hub cache")
+    for path in wanted:
+        try:
+            files[path] = Path(hf_hub_download(target.repo_id, names[path], revision=commit))
+        except (OSError, RuntimeError, ValueError, httpx2.HTTPError) as error:
+            # The error's text can quote a signed address.
+            raise ReadError(f"the download of {path} failed ({type(error).__name__})") from None
+    return files
+
+
+def _link(file: Path, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    # Windows grants symbolic links to few users, and hard links do not cross volumes.
+    for make in (os.symlink, os.link):
+        try:
+            return make(file.resolve(), link)
+        except OSError:
+            continue
+    shutil.copyfile(file, link)
+    return None

@@ -1,0 +1,90 @@
+"""What real loads and runs show. These rules run under `--smoke`."""
+
+from collections.abc import Iterator
+
+from repolint.repo.model import Repo
+from repolint.runtime.facts import About, Fact, facts, place_of
+from repolint.vocabulary import Load, Problem, Severity, Tier, rule
+from repolint.wording import count, fold_numbers, listed
+
+
+@rule(Severity.ERROR, tier=Tier.SMOKE)
+def non_finite_values(repo: Repo) -> Iterator[Problem]:
+    """Weights or outputs hold NaN or infinity."""
+    for fact in facts(repo, About.NOT_FINITE):
+        ran = _loads_that_ran(repo)
+        used = [item for item in repo.checkpoints() if item.part.name == fact.part and set(ran) & set(item.loads)]
+        path = _subject_path(repo)
+        if fact.data.get("stored"):
+            message = f"the {fact.part} has NaN or infinity in {count(fact.items, 'tensor')}"
+            remedy, evidence = "go back to a checkpoint from before training diverged", fold_numbers(fact.items)
+            path = used[0].file_of(fact.items[0]) if used else path
+        else:
+            message = f"the weights are finite, but the run's {fact.text} is not"
+            remedy = "look for a value that overflows this dtype, or a config value that divides by zero"
+            evidence = [f"it starts in the {fact.part}'s {module}" for module in fact.items]
+            path = used[0].entry if used else path
+        yield Problem(message, path, remedy, evidence, ran, component=fact.part or None)
+
+
+@rule(Severity.ERROR, tier=Tier.SMOKE)
+def baseline_fails(repo: Repo) -> Iterator[Problem]:
+    """A plain load and run fails, or does not repeat itself."""
+    for fact in facts(repo, About.RUN_FAILS):
+        if fact.text == "baseline":
+            remedy = "correct this line" if fact.line else "correct the value that the error names"
+            yield _problem(repo, fact, "a plain run fails", remedy)._replace(breaks=_loads_that_ran(repo))
+
+
+@rule(Severity.ERROR, tier=Tier.SMOKE)
+def mode_fails(repo: Repo) -> Iterator[Problem]:
+    """A run fails, or gives another output, under a device map, an offload mode or a round trip."""
+    failed = [fact for fact in facts(repo, About.RUN_FAILS) if fact.text not in ("baseline", "layerwise-casting")]
+    for fact, modes in _by_place(failed):
+        remedy = "take the device from the input, keep tensors in buffers, and call a layer rather than read its weight"
+        if modes == ["round-trip"]:
+            remedy = "make what the model saves and what it loads agree"
+        yield _problem(repo, fact, f"the run fails under {listed(modes, 4)}", remedy)._replace(breaks=modes)
+
+
+@rule(Severity.WARNING, tier=Tier.SMOKE)
+def layerwise_casting_fails(repo: Repo) -> Iterator[Problem]:
+    """With its weights stored in float8, the model fails or gives NaN."""
+    for fact in facts(repo, About.RUN_FAILS):
+        if fact.text == "layerwise-casting":
+            remedy = (
+                "list the layers that need their precision in _skip_layerwise_casting_patterns, or warn in the card"
+            )
+            yield _problem(repo, fact, "the run fails under layerwise-casting", remedy)
+
+
+@rule(Severity.WARNING, tier=Tier.SMOKE)
+def library_fails(repo: Repo) -> Iterator[Problem]:
+    """A mode fails inside the library's own classes, which no change to the repo can mend."""
+    for fact, modes in _by_place(facts(repo, About.LIBRARY_FAILS)):
+        message = f"the library's own code fails on this model under {listed(modes, 4)}"
+        yield _problem(repo, fact, message, "tell users in the card, and report it to the library")
+
+
+def _by_place(facts: list[Fact]) -> list[tuple[Fact, list[str]]]:
+    """One bug fails several modes."""
+    groups: dict[tuple[str, int | None], list[Fact]] = {}
+    for fact in facts:
+        groups.setdefault((fact.path, fact.line), []).append(fact)
+    return [(group[0], [fact.text for fact in group]) for group in groups.values()]
+
+
+def _loads_that_ran(repo: Repo) -> list[Load]:
+    variants = [fact.data["variant"] for fact in facts(repo, About.CHOSEN_LOAD)]
+    return [load for load in repo.loads if load.variant in variants]
+
+
+def _subject_path(repo: Repo) -> str:
+    if repo.pipeline:
+        return repo.pipeline.index.path
+    return next(iter([*(item.entry for item in repo.checkpoints()), *repo.spare_weights]), "")
+
+
+def _problem(repo: Repo, fact: Fact, message: str, remedy: str) -> Problem:
+    at = place_of(repo, fact) if fact.path else _subject_path(repo)
+    return Problem(message, at, remedy, fact.items, component=fact.part or None)
