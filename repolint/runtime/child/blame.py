@@ -58,7 +58,7 @@ def names_simulation(error: BaseException) -> bool:
     )
 
 
-def excuse(error: BaseException) -> str | None:
+def excuse(error: BaseException, weightless: bool = True) -> str | None:
     """Why an exception says nothing about the repo, if it does not."""
     text = " ".join(str(error).split())
     if isinstance(error, CannotJudge):
@@ -71,7 +71,7 @@ def excuse(error: BaseException) -> str | None:
         return "it needs files from another repo"
     if NO_ACCELERATOR.search(text):
         return "it needs an accelerator"
-    if NEEDS_VALUES.search(text):
+    if weightless and NEEDS_VALUES.search(text):
         return "it needs the values of the weights"
     return None
 

@@ -13,6 +13,8 @@ from repolint.runtime.child.hooks import CannotJudge
 from repolint.runtime.child.smoke.devices import CPU, Device
 from repolint.runtime.child.smoke.runnables import DiffusersModel, Pipeline, Runnable, TransformersModel
 
+INDEX = "model_index.json"
+
 
 class Broken(Exception):
     """A mode's own assertion failed."""
@@ -86,7 +88,11 @@ def _split(stage: Stage) -> Any:
     loaded = stage.runnable.load(device_map=places, offload_folder=stage.folder)
     used = {str(place) for place in getattr(loaded, "hf_device_map", {}).values()}
     expect(used == {main, "cpu", "disk"} and "meta" in rests_on(loaded), "the model was not split as the map says")
-    return stage.runnable.attach(loaded, offload_folder=stage.folder)
+    # PEFT places the model anew, and would work out a map of its own.
+    wrapped = {f"base_model.model.{name}": place for name, place in places.items()}
+    wrapped |= {f"base_model.{name}": place for name, place in places.items()}  # as prompt tuning wraps it
+    wrapped |= dict.fromkeys(("prompt_encoder", "word_embeddings"), main)
+    return stage.runnable.attach(loaded, device_map=wrapped, offload_folder=stage.folder)
 
 
 def _forced_map(model: Any, main: str) -> dict[str, str]:
@@ -253,6 +259,9 @@ def round_trip(stage: Stage) -> Any:
     for file in glob.glob("**/*.py", root_dir=runnable.repo.root, recursive=True):
         os.makedirs(os.path.dirname(os.path.join(stage.folder, file)), exist_ok=True)
         shutil.copyfile(os.path.join(runnable.repo.root, file), os.path.join(stage.folder, file))
+    if stage.is_pipeline and runnable.trust and not runnable.has_adapter:
+        # Nor the names of that code's files.
+        shutil.copyfile(os.path.join(runnable.repo.root, INDEX), os.path.join(stage.folder, INDEX))
     second = runnable.attach(runnable.load(), stage.folder) if runnable.has_adapter else runnable.load(stage.folder)
     again = runnable.modules(second)
     for name, module in runnable.modules(first).items():

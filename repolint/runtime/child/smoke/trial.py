@@ -8,7 +8,6 @@ from typing import Any
 
 from repolint.runtime.child import blame, forward
 from repolint.runtime.child.channel import progress, tell
-from repolint.runtime.child.hooks import CannotJudge
 from repolint.runtime.child.smoke import devices, first_run, outputs
 from repolint.runtime.child.smoke.devices import CPU, Device
 from repolint.runtime.child.smoke.outputs import Outputs
@@ -173,8 +172,8 @@ class Trial:
         if blame.is_out_of_memory(error):
             return "skipped", "there is too little memory or disk space here"
         text = str(error) if isinstance(error, Broken) else blame.summary(error, self.runnable.base.root)
-        if isinstance(error, CannotJudge) or (not _is_real(error) and blame.excuse(error)):
-            return "skipped", blame.excuse(error) or text
+        if not _is_real(error) and (reason := blame.excuse(error, weightless=False)):
+            return "skipped", reason
         piece = None
         if isinstance(self.runnable, Pipeline) and self.loaded is not None:
             piece = forward.piece_at_fault(self.subject, self.loaded, error)
@@ -190,7 +189,7 @@ class Trial:
         ):
             return "skipped", f"the simulated device cannot run it ({text})"
         # No file of a repo decides where a library's own class puts its tensors.
-        by_library = (mode != "baseline" or self.runs_anywhere) and mode not in ("round-trip", "layerwise-casting")
+        by_library = (mode != "baseline" or self.runs_anywhere) and mode != "layerwise-casting"
         by_library = by_library and not place and not (isinstance(error, Broken) and self._own_code())
         default = piece.config_path if piece else "model_index.json" if self.subject.is_pipeline else ""
         path, line = place or (self._own_code() if isinstance(error, Broken) else None) or (default, None)
