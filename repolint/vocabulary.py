@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 
@@ -41,11 +42,22 @@ class ReadError(Exception):
 class Withheld(Exception):
     """A file is listed, but this source does not hold its bytes. What depends on it is skipped."""
 
+    def __init__(self, reason: str, blocks: bool = True) -> None:
+        super().__init__(reason)
+        self.blocks = blocks  # a pass needs one load with no such file
+
+
+class InGit(NamedTuple):
+    is_pointer: bool
+    is_covered: bool  # by an LFS pattern in .gitattributes
+
 
 class Entry(NamedTuple):
     size: int
     content_id: str | None = None
     outside: bool = False  # a link that leaves the repo, whose content is never quoted
+    git: InGit | None = None  # how it is staged
+    uploaded: bool = False  # a planned upload adds or replaces it
 
 
 class Span(NamedTuple):
@@ -71,6 +83,9 @@ class Source(Protocol):
 
     def branches(self) -> Sequence[str] | None:
         """The repo's branches, or None where they cannot be listed."""
+
+    def local_file(self, path: str) -> Path | None:
+        """A file on this machine with that path's content, if there is one."""
 
 
 class Route(StrEnum):
@@ -133,6 +148,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     breaks: tuple[str, ...] = ()
     component: str | None = None
+    inherited: bool = False  # what it is compared with has it too
 
 
 Check = Callable[[Any], Iterable[Problem | Skip]]

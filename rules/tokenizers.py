@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from repolint import catalog
 from repolint.catalog import Role
 from repolint.formats import tokenizer_json
-from repolint.formats.impostors import POINTER_BYTES
 from repolint.formats.vocabulary_file import is_binary
 from repolint.loading import tokenizer as loading
 from repolint.repo import task
@@ -20,6 +19,7 @@ from repolint.repo.token_ids import damage, token_ids
 from repolint.repo.tokenizer import Tokenizer, tokenizers
 from repolint.repo.tokenizer_findings import NO_LIMIT, PLAIN_SPLITTERS, SAVE_AGAIN, UNREADABLE, UNSOUND, about
 from repolint.repo.tokenizer_settings import refused_settings
+from repolint.sources.lfs import POINTER_BYTES
 from repolint.vocabulary import Location, Problem, Severity, Skip, rule
 from repolint.wording import closest, count, listed, shown
 

@@ -135,7 +135,7 @@ def pickle_only(repo: Repo) -> Iterator[Problem]:
         )
 
 
-@rule(Severity.ERROR, unless=["safetensors", "shards"])
+@rule(Severity.ERROR, unless=["safetensors", "shards", "stale-remote-weights"])
 def shadowed_weights(repo: Repo) -> Iterator[Problem]:
     """The loader picks one set of weights while another lies beside it."""
     for used in repo.checkpoints(Role.TRANSFORMERS_MODEL, Role.DIFFUSERS_MODEL):

@@ -4,8 +4,10 @@ import json
 
 import click
 
+from repolint.cli.action import github_action
 from repolint.cli.check import check
 from repolint.cli.terminal import Commands, emit
+from repolint.cli.upload import upload
 from repolint.report.rules import explanation, rule_list, rule_rows
 from repolint.version import __version__
 
@@ -16,7 +18,8 @@ def main() -> None:
     """Checks that a Hugging Face model repo will load, and load as the model that was meant."""
 
 
-main.add_command(check)
+for command in (check, upload, github_action):
+    main.add_command(command)
 
 
 @main.command()

@@ -17,6 +17,7 @@ from repolint.vocabulary import UsageError, Verdict
 from repolint.wording import redacted
 
 WRONG_USAGE = 2
+INCOMPLETE = 3
 INTERRUPTED = 130
 LOG_SECONDS = 15
 
@@ -35,7 +36,7 @@ class Commands(click.Group):
 
 def exit_status(reports: Sequence[Report]) -> int:
     verdicts = {report.verdict for report in reports}
-    return 1 if Verdict.FAIL in verdicts else 3 if Verdict.INCOMPLETE in verdicts else 0
+    return 1 if Verdict.FAIL in verdicts else INCOMPLETE if Verdict.INCOMPLETE in verdicts else 0
 
 
 def text_renderer(verbose: bool, to_file: bool = False) -> TextRenderer:

@@ -1,29 +1,13 @@
 """Recognises, from its first bytes, a file that stands in for the one that was meant."""
 
 import re
-from typing import NamedTuple
 
-POINTER_BYTES = 1024
-POINTER = re.compile(rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n")
 MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|error)", re.IGNORECASE)
 SERVER_REPLY = re.compile(
     rb'\s*(?:\{\s*"(?:error|message|detail)"\s*:|Entry not found|Repository not found|Invalid username or password'
     rb"|Access to model |Not Found|40[134]\b)"
 )
 LEGACY_TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
-
-
-class Pointer(NamedTuple):
-    oid: str
-    size: int
-
-
-def lfs_pointer(head: bytes, size: int) -> Pointer | None:
-    if size >= POINTER_BYTES or not POINTER.match(head):
-        return None
-    oid = re.search(rb"^oid sha256:([0-9a-f]{64})\r?$", head, re.MULTILINE)
-    length = re.search(rb"^size ([0-9]{1,20})\r?$", head, re.MULTILINE)
-    return Pointer(oid[1].decode(), int(length[1])) if oid and length else None
 
 
 def is_web_page(head: bytes) -> bool:

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from repolint.formats import Malformed, impostors, locate
+from repolint.sources.lfs import lfs_pointer
 from repolint.vocabulary import Location, ReadError
 
 SPACE = re.compile(r"[ \t\n\r]*")
@@ -134,7 +135,7 @@ def _explain(path: str, data: bytes, text: str, error: json.JSONDecodeError) -> 
     here = locate(path, text, min(error.pos, len(text.rstrip())))
     if not text.strip():
         return Malformed("is empty", RESTORE)
-    if impostors.lfs_pointer(data, len(data)):
+    if lfs_pointer(data, len(data)):
         return Malformed("is a Git LFS pointer, not the file", "run `git lfs pull`", locate(path, text, 0, 7))
     if impostors.is_server_reply(data[:256]) and not text.lstrip().startswith("{"):
         return Malformed("is a server's error page", "download the file again", locate(path, text, 0))

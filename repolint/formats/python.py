@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from repolint import limits
 from repolint.formats import Malformed, impostors, locate
+from repolint.sources.lfs import lfs_pointer
 from repolint.vocabulary import Location, ReadError
 from repolint.wording import size
 
@@ -227,7 +228,7 @@ def parse(path: str, data: bytes) -> Module:
 
 
 def _decode(path: str, data: bytes) -> str:
-    if impostors.lfs_pointer(data, len(data)):
+    if lfs_pointer(data, len(data)):
         raise Malformed("is a Git LFS pointer", "run git lfs pull, and upload the real file")
     if impostors.is_web_page(data):
         raise Malformed("is a web page", "download the raw file and upload that")

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from repolint.formats import Malformed, Tensor, impostors, safetensors
+from repolint.sources.lfs import lfs_pointer
 from repolint.vocabulary import Span
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def read_weight_file(path: str, size: int, read: Read) -> WeightFile:
     head = read(Span(path, 0, HEAD_BYTES))
     if not size:
         return _damaged(Damage.EMPTY, "is empty")
-    if pointer := impostors.lfs_pointer(head, size):
+    if pointer := lfs_pointer(head, size):
         return _damaged(Damage.LFS_POINTER, f"is a Git LFS pointer, not the {pointer.size:,} bytes that it stands for")
     if impostors.is_server_reply(head) and not impostors.is_safetensors(head, size):
         return _damaged(Damage.ERROR_PAGE, "is a server's reply or a web page, not weights")

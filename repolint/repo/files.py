@@ -29,7 +29,7 @@ class Files:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.entries = source.files
-        self.withheld: dict[str, str] = {}
+        self.withheld: dict[str, Withheld] = {}
         self._read: Counter[str] = Counter()
         self._parsed: dict[tuple[str, str], Any] = {}
         self._paths = sorted(self.entries)
@@ -102,7 +102,7 @@ class Files:
             try:
                 self._parsed[path, form] = work()
             except Withheld as reason:
-                self.withheld[path], self._parsed[path, form] = str(reason), None
+                self.withheld[path], self._parsed[path, form] = reason, None
             except (Malformed, ReadError) as error:
                 self._parsed[path, form] = error
         outcome = self._parsed[path, form]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from repolint import limits
 from repolint.catalog import Role
 from repolint.formats.card import Card
-from repolint.paths import folder_of, name_of
+from repolint.paths import folder_of, join, name_of
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.discovery import find_parts
 from repolint.repo.files import Files
@@ -27,6 +27,7 @@ class Repo:
     def __init__(self, source: Source, library: str | None = None) -> None:
         self.files = Files(source)
         self.is_subfolder = isinstance(source, Subfolder)
+        self.places = ("", "")  # within the whole repo: its own folder, and the one that an upload goes to
         self._library = library
         self.views: dict[Callable[..., Any], Any] = {}
 
@@ -89,6 +90,11 @@ class Repo:
         if readers or (self.pipeline and not folder and name_of(path) in (*MANIFESTS, CARD)):
             return next(iter(readers), None)
         return next((part for part in parts if part.stems), next(iter(parts), None))
+
+    def upload_path(self, path: str) -> str:
+        """A path as `--delete` takes it: relative to `--path-in-repo`."""
+        own, destination = self.places
+        return join(own, path).removeprefix(f"{destination}/" if destination else "")
 
     def prefetch(self) -> None:
         """Fetches, in a few batches, what the rules will read."""

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from click import style
 
-from repolint.report import Report
+from repolint.report import Report, tables
 from repolint.report.plain import inert, plain
 from repolint.vocabulary import Finding, Severity, Verdict
 from repolint.wording import count, listed, size
 
 COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCOMPLETE: "yellow"}
-CELLS = {"fails": "FAILS", "fails-from-hub": "FAILS from the Hub", "fails-from-folder": "FAILS from a folder"}
+SOURCES = {"folder": "folder", "hub": "Hub repo", "index": "staged", "upload": "after this upload"}
 SHOWN_EVIDENCE = 4
 
 
@@ -27,9 +27,8 @@ class TextRenderer:
         blocks = [list(self._finding(finding)) for finding in findings]
         blocks.append(list(self._not_checked(report)))
         if report.loads and (self.verbose or report.errors):
-            blocks.append(list(self._grid(report)))
-        blocks.append(list(self._memory(report)))
-        blocks.append(list(self._runs(report)))
+            blocks.append(list(self._table(tables.grid(report))))
+        blocks += self._measurements(report)
         body = [line for block in blocks if block for line in ("", *block)]
         lines = [*self._heading(report), *body, *([""] if body else []), *self._verdict(report)]
         if findings:
@@ -59,14 +58,16 @@ class TextRenderer:
 
     def _heading(self, report: Report) -> list[str]:
         commit = f" @ {report.revision[:7]}" if report.revision else ""
-        notes = ["folder" if report.source == "folder" else "Hub repo"]
+        notes = [SOURCES[report.source]]
         notes += [report.class_name or report.kind] if report.kind != "unknown" else []
         return [self._paint(line) for line in self._wrap(f"{report.target}{commit} ({', '.join(notes)})")]
 
     def _finding(self, finding: Finding) -> Iterator[str]:
         colour = COLOURS[finding.severity]
         gutter = " " * max(2, len(str(finding.line or "")))
-        yield from self._wrap(finding.message, f"{finding.severity}[{finding.rule}]: ", colour)
+        yield from self._wrap(
+            finding.message + " (inherited)" * finding.inherited, f"{finding.severity}[{finding.rule}]: ", colour
+        )
         place = ":".join(str(piece) for piece in (finding.path, finding.line, finding.column) if piece)
         yield f"{gutter}--> {plain(place)}"
         if finding.source_line and finding.source_line.strip():
@@ -100,55 +101,17 @@ class TextRenderer:
         for item in report.suppressed if self.verbose else ():
             yield from self._wrap(f"{item.rule} at {item.path}: {item.reason}", "suppressed: ", "cyan")
 
-    def _grid(self, report: Report) -> Iterator[str]:
-        rows = [["predicted loads", *(load.variant or "default" for load in report.loads)]]
-        for name in report.loads[0].components:
-            cells = [load.components[name] for load in report.loads]
-            rows.append([name, *(CELLS.get(cell, cell.replace("-", " ")) for cell in cells)])
-        rows.append(["download", *(size(load.download_bytes) for load in report.loads)])
-        yield from self._table(rows)
-
-    def _memory(self, report: Report) -> Iterator[str]:
-        for variant in dict.fromkeys(row.variant for row in report.memory):
-            own = [row for row in report.memory if row.variant == variant]
-            devices = sorted({device for row in own for device in row.placement or ()})
-            title = f"memory ({variant})" if variant else "memory"
-            rows = [
-                [
-                    title,
-                    "parameters",
-                    "bytes",
-                    *(f"on {'the CPU' if name == 'cpu' else f'device {name}'}" for name in devices),
-                ]
-            ]
-            figures = {
-                row.component: [row.parameters, row.bytes, *((row.placement or {}).get(name, 0) for name in devices)]
-                for row in own
-            }
-            if len(own) > 1:
-                figures["total"] = [sum(column) for column in zip(*figures.values(), strict=True)]
-            rows += [
-                [name, f"{number:,}", *(size(amount) if amount else "-" for amount in amounts)]
-                for name, (number, *amounts) in figures.items()
-            ]
-            yield from self._table(rows)
+    def _measurements(self, report: Report) -> Iterator[list[str]]:
+        yield from (list(self._table(rows)) for rows in tables.memory(report)[:-1])
         if report.memory:
-            yield from self._wrap("These count weights only, as stored: activations and caches need more.")
-
-    def _runs(self, report: Report) -> Iterator[str]:
-        if not report.runs:
-            return
-        rows = [["runs", "device", "outcome", "time", "device peak"]]
-        for run in report.runs:
-            figures = [
-                "-" if run.seconds is None else f"{run.seconds:.1f} s",
-                size(run.peak_bytes) if run.peak_bytes else "-",
-            ]
-            rows.append([run.mode, run.device, "FAILS" if run.outcome == "fail" else run.outcome, *figures])
-        yield from self._table(rows)
-        explained = [run for run in report.runs if run.note and run.outcome != "fail"]
-        for note in dict.fromkeys(run.note for run in explained):
-            yield from self._wrap(f"{listed((run.mode for run in explained if run.note == note), 4)}: {note}")
+            remark = "These count weights only, as stored: activations and caches need more."
+            yield [*self._table(tables.memory(report)[-1]), *self._wrap(remark)]
+        if report.runs:
+            explained = [run for run in report.runs if run.note and run.outcome != "fail"]
+            lines = list(self._table(tables.runs(report)))
+            for note in dict.fromkeys(run.note for run in explained):
+                lines += self._wrap(f"{listed((run.mode for run in explained if run.note == note), 4)}: {note}")
+            yield lines
 
     def _table(self, rows: list[list[str]]) -> Iterator[str]:
         rows = [[plain(cell) for cell in row] for row in rows]
@@ -164,20 +127,7 @@ class TextRenderer:
             )
 
     def _verdict(self, report: Report) -> list[str]:
-        notes = len(report.findings) - len(report.errors) - len(report.warnings)
-        parts = [count(report.errors, "error") if report.errors else "no errors"]
-        if report.verdict is Verdict.INCOMPLETE:
-            parts = ["no errors in what could be checked" if report.kind != "unknown" else "nothing was checked"]
-        if report.warnings:
-            failed_by_them = report.verdict is Verdict.FAIL and not report.errors
-            parts.append(count(report.warnings, "warning") + (" (strict)" if failed_by_them else ""))
-        if notes:
-            parts.append(count(notes, "note") + ("" if self.verbose else " (-v)"))
-        if report.suppressed:
-            parts.append(f"{len(report.suppressed):,} suppressed")
-        if report.skipped and report.kind != "unknown":
-            parts.append(f"{len(report.skipped):,} not checked")
-        text = f"{', '.join(parts)}."
+        text = f"{tables.tally(report, self.verbose)}."
         if report.kind != "unknown":
             read = "" if report.runs else f" Read {size(report.bytes_read)} of {size(report.bytes_total)}."
             text += f"{read} {_depth(report)}"

@@ -20,10 +20,11 @@ def bring_weights(repo: Repo, target: Target, subject: Subject, announce: Callab
     paths = [
         path for path in dict.fromkeys([*paths, *(lora.entry for lora in subject.loras)]) if not leaves_folder(path)
     ]
-    if target.folder:
-        files = {path: target.folder.resolve() / join(target.subfolder, path) for path in paths}
-    else:
-        files = _download(repo, target, paths, announce)
+    files = {path: file for path in paths if (file := repo.files.source.local_file(path))}
+    if absent := [path for path in paths if path not in files]:
+        if not target.repo_id:
+            raise ReadError(f"the content of {absent[0]} is not on this machine")
+        files |= _download(repo, target, absent, announce)
     try:
         for path, file in files.items():
             _link(file, Path(subject.root) / path)
@@ -35,7 +36,10 @@ def _download(repo: Repo, target: Target, paths: list[str], announce: Callable[[
     import httpx2
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
-    commit, names = repo.files.source.revision, {path: join(target.subfolder, path) for path in paths}
+    commit, names = (
+        repo.files.source.revision or target.revision,
+        {path: join(target.subfolder, path) for path in paths},
+    )
     cached = {path: try_to_load_from_cache(target.repo_id, name, revision=commit) for path, name in names.items()}
     files = {path: Path(file) for path, file in cached.items() if isinstance(file, str)}
     if wanted := [path for path in paths if path not in files]:

@@ -21,6 +21,18 @@ def snapshot_of(folder: Path) -> Path | None:
     return None
 
 
+def read_span(path: Path, span: Span) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(span.start)
+            data = file.read(span.length)
+    except OSError as error:
+        raise ReadError(f"cannot read {span.path}: {error.strerror}") from None
+    if len(data) != span.length:
+        raise ReadError(f"{span.path} changed while it was being checked")
+    return data
+
+
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -33,21 +45,16 @@ class Folder:
         self._list()
 
     def read(self, span: Span) -> bytes:
-        try:
-            with open(self.root / span.path, "rb") as file:
-                file.seek(span.start)
-                data = file.read(span.length)
-        except OSError as error:
-            raise ReadError(f"cannot read {span.path}: {error.strerror}") from None
-        if len(data) != span.length:
-            raise ReadError(f"{span.path} changed while it was being checked")
-        return data
+        return read_span(self.root / span.path, span)
 
     def prefetch(self, spans: Iterable[Span]) -> None:
         pass
 
     def branches(self) -> None:
         return None
+
+    def local_file(self, path: str) -> Path:
+        return self.root / path
 
     def _list(self) -> None:
         seen = 0

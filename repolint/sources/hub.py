@@ -22,6 +22,7 @@ class Hub:
         try:
             info, _ = self._client.json(f"{self._api}/revision/{quote(revision, safe='')}" if revision else self._api)
             self.revision: str = info["sha"]
+            self.is_private = bool(info.get("private"))
             if not re.fullmatch(r"[0-9a-f]{40,64}", self.revision):
                 raise ValueError
             self.files = self._list()
@@ -52,6 +53,9 @@ class Hub:
             return [str(branch["name"]) for branch in client.json(f"{self._api}/refs")[0]["branches"]]
         except (LookupError, ReadError, TargetNotFound, TypeError):
             return None
+
+    def local_file(self, path: str) -> None:
+        return None
 
     def _list(self) -> dict[str, Entry]:
         files = {}

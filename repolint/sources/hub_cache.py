@@ -41,3 +41,6 @@ class HubCache:
 
     def branches(self) -> None:
         return None
+
+    def local_file(self, path: str) -> Path | None:
+        return self._snapshot.local_file(path) if path in self._snapshot.files else None

@@ -1,6 +1,7 @@
 """One folder of a source, seen as a repo of its own."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from repolint.vocabulary import Source, Span, TargetNotFound
 
@@ -25,3 +26,6 @@ class Subfolder:
 
     def branches(self) -> None:
         return None
+
+    def local_file(self, path: str) -> Path | None:
+        return self._whole.local_file(self._prefix + path)

@@ -29,22 +29,35 @@ class Target(NamedTuple):
     repo_id: str = ""
     revision: str | None = None
     subfolder: str = ""
+    staged: bool = False
+
+    @property
+    def source(self) -> str:
+        return (
+            "index" if self.staged else "upload" if self.folder and self.repo_id else "folder" if self.folder else "hub"
+        )
 
 
-def parse_target(typed: str, revision: str | None = None, subfolder: str | None = None) -> Target:
+def parse_target(typed: str, revision: str | None = None, subfolder: str | None = None, staged: bool = False) -> Target:
     if subfolder and leaves_folder(subfolder):
         raise UsageError("--subfolder must be a path inside the repo")
     typed = CREDENTIALS.sub(r"\1", typed)  # reports and errors repeat the target
     target = _local(typed) or _remote(typed)
+    if staged and not target.folder:
+        raise UsageError(f"--staged needs a folder in a git checkout, and there is no folder {target.typed}")
     if revision and target.folder:
         raise UsageError(f"{typed} is a folder, and a revision applies only to Hub repos")
     if revision and target.revision not in (None, revision):
         raise UsageError(f"{typed} names a revision, and --revision names another")
     folder = (subfolder or "").replace("\\", "/") or target.subfolder
-    return target._replace(revision=revision or target.revision, subfolder=normal(folder))
+    return target._replace(revision=revision or target.revision, subfolder=normal(folder), staged=staged)
 
 
 def open_source(target: Target) -> Source:
+    if target.folder and target.staged:
+        from repolint.sources.git_index import GitIndex
+
+        return GitIndex(target.folder)
     if target.folder:
         from repolint.sources.folder import Folder
 

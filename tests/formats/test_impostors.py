@@ -3,6 +3,7 @@ import io
 import pytest
 
 from repolint.formats import impostors
+from repolint.sources.lfs import lfs_pointer
 from tests.support.fixtures import fixture
 
 OID = "ab" * 32
@@ -10,7 +11,7 @@ POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize 1
 
 
 def pointer(text):
-    return impostors.lfs_pointer(text.encode(), len(text))
+    return lfs_pointer(text.encode(), len(text))
 
 
 @pytest.mark.parametrize(

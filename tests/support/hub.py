@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from tests.support.hub_writes import LFS_SUFFIXES, Writes
+
 ID = r"(?P<id>[^/]+/[^/]+)"
 ROUTES = {
     "listing": re.compile(rf"/api/models/{ID}/tree/(?P<revision>[^/]+)(?:/(?P<folder>.*))?"),
@@ -17,7 +19,6 @@ ROUTES = {
     "info": re.compile(rf"/api/models/{ID}(?:/revision/(?P<revision>.+))?"),
     "file": re.compile(rf"/{ID}/resolve/(?P<revision>[^/]+)/(?P<path>.+)"),
 }
-LFS_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf", ".onnx")
 
 
 @dataclass
@@ -27,6 +28,7 @@ class HostedRepo:
     commits: dict = field(default_factory=dict)  # commit -> {path: bytes}
     token: str | None = None  # what a private or gated repo asks for
     gated: bool = False
+    private: bool = False
     page: int = 1000
     fault: Callable | None = None  # sees each request first, and returns True if it has answered
     requests: list = field(default_factory=list)
@@ -38,7 +40,7 @@ class HostedRepo:
         return commit
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(Writes, BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     repo = None
@@ -93,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def info(self, files):
         siblings = [{"rfilename": path} for path in files]
-        self.reply(200, {"id": self.repo.id, "sha": self.commit, "private": False, "siblings": siblings})
+        self.reply(200, {"id": self.repo.id, "sha": self.commit, "private": self.repo.private, "siblings": siblings})
 
     def listing(self, files, folder=""):
         prefix = f"{folder}/" if folder else ""
@@ -140,15 +142,25 @@ class LoopbackHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
+        self.writes = []  # (step, repo id), of every request that is no read
+        self.blobs = {}
+        self.before_write = None  # as a repo's `fault`, for those requests
         self._numbers = itertools.count()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose in the tests."""
 
+    def create(self, repo_id, private):
+        self.repos[repo_id] = HostedRepo(repo_id, private=private)
+        self.repos[repo_id].push({".gitattributes": b"*.safetensors filter=lfs diff=lfs merge=lfs -text\n"})
+
+    def fresh_id(self):
+        return f"acme/model{next(self._numbers)}"
+
     def host(self, repo, **options):
         """Serves a fixture, or a mapping of paths to bytes, under a fresh id."""
-        hosted = HostedRepo(f"acme/model{next(self._numbers)}", **options)
+        hosted = HostedRepo(self.fresh_id(), **options)
         hosted.push(repo if isinstance(repo, dict) else {path: repo.bytes(path) for path in repo.files})
         self.repos[hosted.id] = hosted
         return hosted

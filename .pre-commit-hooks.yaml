@@ -1,0 +1,10 @@
+- id: repolint
+  name: repolint
+  description: Checks that the staged model repo will load.
+  entry: repolint check --staged
+  language: python
+  # It reads the whole index, and must also run for a commit that only deletes a file.
+  pass_filenames: false
+  always_run: true
+  stages: [pre-commit, pre-merge-commit, manual]
+  minimum_pre_commit_version: "3.2.0"

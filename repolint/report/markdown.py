@@ -1,0 +1,60 @@
+"""`--format markdown`: for a job summary or a comment."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from repolint.report import Report
+from repolint.report.plain import plain
+from repolint.report.tables import Table, grid, memory, runs, tally
+from repolint.vocabulary import Finding, Severity
+
+MOST_BYTES = 1_000_000  # GitHub refuses a step's summary beyond 1 MiB
+LONGEST_TEXT = 500
+
+
+def render_markdown(reports: Sequence[Report], verbose: bool = False) -> str:
+    blocks, room = [], MOST_BYTES
+    ordered = sorted(reports, key=lambda report: report.verdict == "pass")
+    for block in (block for report in ordered for block in _blocks(report, verbose)):
+        if (room := room - len(block.encode()) - 2) < 0:
+            blocks.append("**The rest is left out: the report is too long.**")
+            break
+        blocks.append(block)
+    return "\n\n".join(blocks) + "\n"
+
+
+def code(text: str, in_table: bool = False) -> str:
+    """A code span, the one place where GitHub makes no links, mentions or markup of a repo's text."""
+    text = plain(text[:LONGEST_TEXT]) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    if in_table:
+        text = text.replace("\\", "\u29f5").replace("|", "\\|")  # a backslash could undo the pipe's escape
+    return f"{fence} {text} {fence}"
+
+
+def _blocks(report: Report, verbose: bool) -> Iterator[str]:
+    commit = f" at {code(report.revision[:7])}" if report.revision else ""
+    yield f"## repolint: {code(report.target)}{commit}"
+    yield f"**{report.verdict.upper()}**: {tally(report, verbose)}."
+    yield from (_finding(item) for item in report.findings if verbose or item.severity is not Severity.INFO)
+    if report.skipped:
+        yield "\n".join(
+            ["Not checked:", "", *(f"- {code(f'{skip.what}: {skip.reason}')}" for skip in report.skipped[:100])]
+        )
+    yield from map(_table, filter(None, [grid(report), *memory(report), runs(report)]))
+
+
+def _finding(finding: Finding) -> str:
+    place = f"{finding.path}:{finding.line}" if finding.line else finding.path
+    lines = [f"**{finding.severity}** {code(finding.rule)} at {code(place)}{' (inherited)' * finding.inherited}", ""]
+    lines += [f"- {code(text)}" for text in (finding.message, *finding.evidence[:5])]
+    lines += [f"- breaks: {code(call)}" for call in finding.breaks[:5]]
+    return "\n".join([*lines, f"- help: {code(finding.help)}"])
+
+
+def _table(rows: Table) -> str:
+    def cell(text: str) -> str:
+        return text if re.fullmatch(r"[A-Za-z0-9 ,]+|[0-9.]+ \w+|-", text) else code(text, in_table=True)
+
+    lines = [f"| {' | '.join(map(cell, row))} |" for row in rows[:200]]
+    return "\n".join([lines[0], "|" + " --- |" * len(rows[0]), *lines[1:]])

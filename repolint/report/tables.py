@@ -1,0 +1,67 @@
+"""What the text and Markdown reports have in common: their tables, and the count of findings."""
+
+from repolint.report import Report
+from repolint.vocabulary import Verdict
+from repolint.wording import count, size
+
+Table = list[list[str]]
+CELLS = {"fails": "FAILS", "fails-from-hub": "FAILS from the Hub", "fails-from-folder": "FAILS from a folder"}
+
+
+def grid(report: Report) -> Table:
+    if not report.loads:
+        return []
+    rows = [["predicted loads", *(load.variant or "default" for load in report.loads)]]
+    for name in report.loads[0].components:
+        cells = [load.components[name] for load in report.loads]
+        rows.append([name, *(CELLS.get(cell, cell.replace("-", " ")) for cell in cells)])
+    return [*rows, ["download", *(size(load.download_bytes) for load in report.loads)]]
+
+
+def memory(report: Report) -> list[Table]:
+    """One for each load."""
+    tables = []
+    for variant in dict.fromkeys(row.variant for row in report.memory):
+        own = [row for row in report.memory if row.variant == variant]
+        devices = sorted({device for row in own for device in row.placement or ()})
+        places = ["on the CPU" if name == "cpu" else f"on device {name}" for name in devices]
+        figures = {
+            row.component: [row.parameters, row.bytes, *((row.placement or {}).get(name, 0) for name in devices)]
+            for row in own
+        }
+        if len(own) > 1:
+            figures["total"] = [sum(column) for column in zip(*figures.values(), strict=True)]
+        rows = [
+            [name, f"{number:,}", *(size(amount) if amount else "-" for amount in amounts)]
+            for name, (number, *amounts) in figures.items()
+        ]
+        tables.append([[f"memory ({variant})" if variant else "memory", "parameters", "bytes", *places], *rows])
+    return tables
+
+
+def runs(report: Report) -> Table:
+    rows = [
+        [
+            *(run.mode, run.device, "FAILS" if run.outcome == "fail" else run.outcome),
+            *("-" if run.seconds is None else f"{run.seconds:.1f} s", size(run.peak_bytes) if run.peak_bytes else "-"),
+        ]
+        for run in report.runs
+    ]
+    return [["runs", "device", "outcome", "time", "device peak"], *rows] if rows else []
+
+
+def tally(report: Report, verbose: bool) -> str:
+    notes = len(report.findings) - len(report.errors) - len(report.warnings)
+    parts = [count(report.errors, "error") if report.errors else "no errors"]
+    if report.verdict is Verdict.INCOMPLETE:
+        parts = ["no errors in what could be checked" if report.kind != "unknown" else "nothing was checked"]
+    if report.warnings:
+        failed_by_them = report.verdict is Verdict.FAIL and not report.errors
+        parts.append(count(report.warnings, "warning") + (" (strict)" if failed_by_them else ""))
+    if notes:
+        parts.append(count(notes, "note") + ("" if verbose else " (-v)"))
+    if report.suppressed:
+        parts.append(f"{len(report.suppressed):,} suppressed")
+    if report.skipped and report.kind != "unknown":
+        parts.append(f"{len(report.skipped):,} not checked")
+    return ", ".join(parts)

@@ -1,0 +1,33 @@
+"""A Hub repo as an upload will leave it: the remote files, minus deletions, with the local ones over them."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from repolint.sources.folder import read_span
+from repolint.vocabulary import Entry, Source, Span
+
+
+class Planned:
+    revision = None
+
+    def __init__(
+        self, remote: Source | None, added: Mapping[str, tuple[Path, Entry]], deleted: Collection[str]
+    ) -> None:
+        self._remote, self._added = remote, added
+        kept = {path: entry for path, entry in (remote.files if remote else {}).items() if path not in deleted}
+        self.files = kept | {path: entry._replace(uploaded=True) for path, (_, entry) in added.items()}
+
+    def read(self, span: Span) -> bytes:
+        if span.path in self._added or self._remote is None:
+            return read_span(self._added[span.path][0], span)
+        return self._remote.read(span)
+
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        if self._remote:
+            self._remote.prefetch(span for span in spans if span.path not in self._added)
+
+    def branches(self) -> None:
+        return None
+
+    def local_file(self, path: str) -> Path | None:
+        return self._added[path][0] if path in self._added else None

@@ -1,0 +1,1 @@
+"""`repolint upload`: one plan feeds both the check and the commit."""

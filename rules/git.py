@@ -1,0 +1,65 @@
+"""What a push needs of Git LFS. These rules run under `--staged`."""
+
+from collections.abc import Iterator
+
+from repolint.paths import name_of
+from repolint.repo.model import Repo
+from repolint.vocabulary import Problem, Severity, Span, rule
+from repolint.wording import listed, size
+
+LARGEST_PLAIN_FILE = 10 * 2**20
+SNIFFED_BYTES = 8000  # git calls a file binary if a NUL is among these
+
+
+@rule(Severity.ERROR)
+def untracked_pointer(repo: Repo) -> Iterator[Problem]:
+    """A staged Git LFS pointer has no pattern in .gitattributes."""
+    paths = [
+        path
+        for path, entry in repo.files.entries.items()
+        if entry.git and entry.git.is_pointer and not entry.git.is_covered
+    ]
+    if paths:
+        yield Problem(
+            f"{name_of(paths[0])} is an LFS pointer that .gitattributes does not cover, so clones get no content",
+            at=paths[0],
+            help=f"run `git lfs track {_patterns(paths)}` and stage .gitattributes",
+            evidence=[f"likewise {listed(paths[1:])}"] if paths[1:] else (),
+            breaks=["git clone"],
+        )
+
+
+@rule(Severity.ERROR)
+def needs_lfs(repo: Repo) -> Iterator[Problem]:
+    """A large or binary file is staged without Git LFS."""
+    plain = {path: entry for path, entry in repo.files.entries.items() if entry.git and not entry.git.is_pointer}
+    repo.files.source.prefetch(Span(path, 0, min(entry.size, SNIFFED_BYTES)) for path, entry in plain.items())
+    paths = [path for path, entry in plain.items() if entry.size > LARGEST_PLAIN_FILE or _is_binary(repo, path)]
+    if paths:
+        first = plain[paths[0]]
+        what = f"is {size(first.size)}" if first.size > LARGEST_PLAIN_FILE else "is binary"
+        uncovered = [path for path in paths if (git := plain[path].git) and not git.is_covered]
+        step = f"git lfs track {_patterns(uncovered)}" if uncovered else "git lfs install"
+        yield Problem(
+            f"{name_of(paths[0])} {what} and is not stored with Git LFS, which the Hub requires",
+            at=paths[0],
+            help=f"run `{step}`, then `git add --renormalize . .gitattributes`",
+            evidence=[f"likewise {listed(paths[1:])}"] if paths[1:] else (),
+            breaks=["git push"],
+        )
+
+
+def _is_binary(repo: Repo, path: str) -> bool:
+    return bool(repo.files.once(path, "binary", lambda: b"\0" in repo.files.read(Span(path, 0, SNIFFED_BYTES))))
+
+
+def _patterns(paths: list[str]) -> str:
+    import shlex
+
+    return " ".join(map(shlex.quote, list(dict.fromkeys(map(lfs_pattern, paths)))[:8]))
+
+
+def lfs_pattern(path: str) -> str:
+    """Text formats are tracked by name, so that their small namesakes stay readable."""
+    stem, _, suffix = name_of(path).rpartition(".")
+    return f"*.{suffix}" if stem and suffix not in ("json", "txt", "md", "py") else name_of(path)
