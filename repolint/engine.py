@@ -13,6 +13,7 @@ from repolint.vocabulary import Finding, Load, Location, Problem, ReadError, Rou
 from repolint.wording import redacted
 
 MOST_EVIDENCE = 50
+LONGEST_SENTENCE = 500
 LINE_WINDOW = 200
 
 
@@ -106,16 +107,21 @@ def to_finding(item: Raised, repo: Repo, name: str, subfolder: str) -> Finding:
         rule=item.rule.name,
         severity=item.severity,
         path=join(subfolder, place.path).rstrip("/") or ".",
-        message=redacted(problem.message),
-        help=redacted(problem.help),
+        message=_clipped(problem.message),
+        help=_clipped(problem.help),
         line=place.line,
         column=place.column,
         length=place.length if place.column else None,
         source_line=line if line is None or len(line) <= LINE_WINDOW else None,
-        evidence=tuple(map(redacted, evidence)),
+        evidence=tuple(map(_clipped, evidence)),
         breaks=tuple(map(redacted, _calls(problem.breaks, name, subfolder))),
         component=item.component,
     )
+
+
+def _clipped(text: str) -> str:
+    text = redacted(text)
+    return text if len(text) <= LONGEST_SENTENCE else f"{text[: LONGEST_SENTENCE - 1]}…"
 
 
 def _calls(breaks: Sequence[Load | str], name: str, subfolder: str) -> list[str]:

@@ -192,5 +192,5 @@ def _class_name(repo: Repo) -> str | None:
     config = repo.pipeline.index if repo.pipeline else next((part.config for part in repo.plans.models), None)
     if config is None:
         return None
-    places: list[tuple[str | int, ...]] = [("_class_name",), ("_class_name", 1), ("architectures", 0), ("peft_type",)]
+    places: list[tuple[str | int, ...]] = [("_class_name",), ("_class_name", 1), ("architectures", 0)]
     return next((redacted(name)[:100] for keys in places if (name := config.string(*keys))), None)

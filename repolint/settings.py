@@ -13,6 +13,7 @@ from repolint.wording import did_you_mean, listed, shown
 
 CONFIG_NAME = ".repolint.toml"
 KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths", "smoke")
+PASTED = {"```": "a Markdown fence", "\xa0": "a no-break space", "\u201c": "typographic quotes"}
 LIBRARIES = (*JUDGED_LIBRARIES, *KIND_OF_LIBRARY, "other")
 
 
@@ -76,6 +77,8 @@ def discover(folder: Path | None) -> Settings:
         try:
             if (place / CONFIG_NAME).is_file():
                 return read(place / CONFIG_NAME)
+            if (dotless := place / CONFIG_NAME.removeprefix(".")).is_file():
+                raise UsageError(f"rename {dotless} to {CONFIG_NAME}, or pass it with --config")
             project = place / "pyproject.toml"
             if project.is_file() and "repolint" in _text(project) and (table := _project_table(project)) is not None:
                 return _validated(table, project)
@@ -107,10 +110,12 @@ def _text(file: Path) -> str:
 def _toml(file: Path) -> dict[str, Any]:
     import tomllib
 
+    text = _text(file).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(_text(file).replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(text)
     except (RecursionError, ValueError) as error:
-        raise UsageError(f"{file} is not valid TOML: {error}") from None
+        slip = next((f"; it holds {name}" for sign, name in PASTED.items() if sign in text), "")
+        raise UsageError(f"{file} is not valid TOML: {error}{slip}") from None
 
 
 def _project_table(file: Path) -> Any:

@@ -12,6 +12,7 @@ from repolint.paths import folder_of, join, leaves_folder, name_of, normal
 from repolint.repo.files import Files
 from repolint.repo.kind import ALL_WEIGHTS, JUDGED_LIBRARIES, Kind, is_checkpoint, library_of, nested_models
 from repolint.repo.layout import export_severity, files_ending, is_no_model, is_remote, within
+from repolint.repo.lora import loras
 from repolint.repo.model import Repo, view
 from repolint.vocabulary import Problem, Severity, Skip, Span, rule
 from repolint.wording import count, listed, shown
@@ -68,7 +69,10 @@ def other_loader(repo: Repo) -> Iterator[Problem | Skip]:
         return
     library = library_of(repo.card)
     if repo.kind is Kind.WEIGHT_FILES:
-        yield Skip("whether the weight files fit a model", "they are loaded by name, into a model that the user picks")
+        if not any(lora.is_offered for lora in loras(repo)):
+            yield Skip(
+                "whether the weight files fit a model", "they are loaded by name, into a model that the user picks"
+            )
     elif repo.kind is not Kind.GGUF:
         reason = "only its files were checked; if transformers or diffusers should load it, set `library` in the config"
         yield Skip(f"loading the repo with {FORMATS.get(repo.kind, 'its own library')}", reason)

@@ -62,7 +62,7 @@ def missing_tokenizer(repo: Repo) -> Iterator[Problem]:
             untuned = "feature_extractor" in registered and task.architecture(holder).endswith(("PreTraining", "Model"))
             outcome = "builds one with no vocabulary" if tokenizer.traits.get("model") else "raises"
             message = f"the repo has no tokenizer, so AutoTokenizer {outcome}"
-            yield about(repo, holder, message, at, remedy, task.is_stock(holder) and not untuned)
+            yield about(repo, tokenizer.part, message, at, remedy, task.is_stock(holder) and not untuned)
         elif config and config.text.declares("vocab_size"):
             remedy += ", or say in the card which one to use"
             yield Problem("the repo has no tokenizer", at, remedy, severity=Severity.INFO)

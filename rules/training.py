@@ -95,7 +95,7 @@ def partitioned_weights(repo: Repo) -> Iterator[Problem]:
 
 
 def _problem(checkpoint: Checkpoint, message: str, names: list[str], remedy: str, is_sure: bool = True) -> Problem:
-    evidence, path = [listed(fold_numbers(names[:5000]), 2)], checkpoint.file_of(names[0])
+    evidence, path = fold_numbers(names[:5000]), checkpoint.file_of(names[0])
     if is_sure:
         return Problem(message, path, remedy, evidence, checkpoint.loads)
     return Problem(message, path, remedy, evidence, severity=Severity.WARNING)

@@ -62,6 +62,8 @@ def misnamed_weights(repo: Repo) -> Iterator[Problem]:
         if re.search(SHARD, first):
             wanted = gap.stems.index_file(format, gap.variant)
             remedy = f"give the shards an index named {wanted}"
+        elif first.endswith((".crdownload", ".part", ".incomplete", ".download", ".tmp")):
+            remedy = "it is an unfinished download; fetch the file again"
         elif first.endswith((".ckpt", ".pt", ".pth")):
             remedy = "load it in the code that wrote it, and call save_pretrained"
         yield Problem(

@@ -23,6 +23,11 @@ LOG_SECONDS = 15
 
 
 class Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and ("/" in args[0] or os.path.isdir(args[0])):
+            raise UsageError(f"{args[0]} is no command; did you mean `repolint check {args[0]}`?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

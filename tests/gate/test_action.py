@@ -97,5 +97,5 @@ def test_upload_on_a_pass(act):
 
 def test_inputs_never_reach_the_shell(act, tmp_path):
     assert not any("${{" in step.get("run", "") for step in STEPS.values())
-    done = act(fixture("bert"), target="$(touch made); model", args="--ignore `touch made`")
+    done = act(fixture("bert"), target="$(touch made); model", args="--ignore '`touch made`'")
     assert (done.status, (tmp_path / "workspace" / "made").exists()) == (2, False)
