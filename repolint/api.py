@@ -30,6 +30,8 @@ def check(
     strict: bool = False,
     config: str | os.PathLike[str] | bool = True,
     staged: bool = False,
+    consumers: Iterable[str] = (),
+    against: str | os.PathLike[str] | None = None,
     deep: bool = False,
     trust_remote_code: bool = False,
     base: str | os.PathLike[str] | None = None,
@@ -44,7 +46,8 @@ def check(
 ) -> Report:
     """Checks a folder or a Hub repo. The keywords are the options of `repolint check`.
 
-    `select` and `ignore` take rule and family names. `config` is a config file, True to look for one, or False.
+    `select` and `ignore` take rule and family names. `consumers` is `--for`.
+    `config` is a config file, True to look for one, or False.
     Raises TargetNotFound for a target that does not exist, and UsageError for any other wrong request.
     Trouble such as a dead network raises nothing: it gives a report whose verdict is incomplete.
     """
@@ -88,6 +91,8 @@ class Checker:
         ignore: Iterable[str] = (),
         strict: bool = False,
         config: str | os.PathLike[str] | bool = True,
+        consumers: Iterable[str] = (),
+        against: str | os.PathLike[str] | None = None,
         **reach: Any,
     ) -> Judge:
         """Set up with the options, and with the config that applies to a folder."""
@@ -96,14 +101,14 @@ class Checker:
             stored = settings.discover(folder) if config else Settings()
         else:
             stored = settings.read(Path(config))
-        chosen = stored.overridden(split_names(select), split_names(ignore), strict)
+        chosen = stored.overridden(split_names(select), split_names(ignore), strict, split_names(consumers))
         _check_selection(expand(split_names(select)), depth)
         if depth.tier is not Tier.STATIC and not self._worker:
             from repolint.runtime import worker
 
             worker.require_runtime(f"--{depth.tier}")
             self._worker = worker.Worker()
-        return Judge(chosen, depth, self._worker)
+        return Judge(chosen, depth, self._worker, against=None if against is None else os.fspath(against))
 
 
 def _check_selection(selected: frozenset[str], depth: Depth) -> None:

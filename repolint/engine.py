@@ -76,7 +76,10 @@ def _placed(repo: Repo, rule: Rule, problem: Problem) -> Raised:
     if problem.component:
         named = next((part for part in repo.parts if part.name == problem.component), None)
         component, scope = problem.component, named.folder if named else problem.component
-    return Raised(rule, problem, place, problem.severity or rule.severity, component, scope)
+    is_advice = problem.consumer is not None and problem.consumer not in repo.consumers
+    return Raised(
+        rule, problem, place, Severity.INFO if is_advice else problem.severity or rule.severity, component, scope
+    )
 
 
 def _causes(raised: list[Raised]) -> list[Raised]:
@@ -116,6 +119,7 @@ def to_finding(item: Raised, repo: Repo, name: str, subfolder: str) -> Finding:
         evidence=tuple(map(_clipped, evidence)),
         breaks=tuple(map(redacted, _calls(problem.breaks, name, subfolder))),
         component=item.component,
+        consumer=problem.consumer,
     )
 
 

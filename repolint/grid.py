@@ -11,7 +11,9 @@ from repolint.vocabulary import Load, Route, Severity
 def load_grid(repo: Repo, raised: list[Raised]) -> tuple[LoadSummary, ...]:
     if repo.pipeline and repo.pipeline.export_format:
         return ()
-    errors = [item for item in raised if item.severity is Severity.ERROR and item.problem.breaks]
+    errors = [
+        item for item in raised if item.severity is Severity.ERROR and item.problem.breaks and not item.problem.consumer
+    ]
     names = [component.name for component in repo.pipeline.components] if repo.pipeline else []
     names += [part.name for part in repo.parts]
     names += [name for item in errors if item.component or repo.pipeline for name in _breaks(item)]

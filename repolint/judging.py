@@ -1,7 +1,7 @@
 """From a source to its report."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ class Judge:
     depth: Depth
     worker: "Worker | None" = None
     revise: Callable[[Finding], Finding] = lambda finding: finding
+    against: str | None = None
     upload_folder: str = ""  # where in the repo an upload's files go
 
     def safely(self, target: Target, work: Callable[[], Report]) -> Report:
@@ -52,6 +53,7 @@ class Judge:
     def repo(self, target: Target, source: Source) -> Repo:
         repo = Repo(Subfolder(source, target.subfolder) if target.subfolder else source, self.settings.library)
         repo.places = (target.subfolder, self.upload_folder)
+        repo.consumers = self.settings.consumers
         return repo
 
     def one(self, target: Target, source: Source) -> Report:
@@ -89,6 +91,7 @@ class Judge:
             bytes_total=repo.files.size(*repo.files),
             catalog={library: catalog.version(library) for library in ("diffusers", "transformers")},
             tier=self.depth.tier.value,
+            consumers={name: _verdict_for(name, findings, verdict) for name in self.settings.consumers},
             **measured,
         )
 
@@ -124,6 +127,16 @@ def unread(target: str, reason: str, is_folder: bool = False) -> Report:
     return Report(target=target, verdict=Verdict.INCOMPLETE, source="folder" if is_folder else "hub", skipped=(skip,))
 
 
+def _verdict_for(consumer: str, findings: list[Finding], otherwise: Verdict) -> Verdict:
+    """An error of no consumer's own counts against each."""
+    errors = [finding for finding in findings if finding.severity is Severity.ERROR]
+    return Verdict.FAIL if any(error.consumer in (None, consumer) for error in errors) else otherwise
+
+
+def _worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=[Verdict.FAIL, Verdict.INCOMPLETE, Verdict.PASS].index)
+
+
 def _model_folders(root: Repo) -> list[str]:
     files, own = root.files, {part.folder for part in root.parts}
     folders = nested_models(files)
@@ -153,7 +166,6 @@ def _merged(reports: list[Report]) -> Report:
             for item in report.findings
             if (item.rule, item.path) not in known
         }
-    verdicts = {report.verdict for report in reports}
     models = [report for report in reports if report.kind not in (Kind.COLLECTION, Kind.NOT_A_MODEL)]
     lead = (
         models[0]
@@ -162,7 +174,8 @@ def _merged(reports: list[Report]) -> Report:
     )
     return replace(
         lead,
-        verdict=next(verdict for verdict in (Verdict.FAIL, Verdict.INCOMPLETE, Verdict.PASS) if verdict in verdicts),
+        verdict=_worst(report.verdict for report in reports),
+        consumers={name: _worst(report.consumers[name] for report in reports) for name in first.consumers},
         findings=tuple(sorted(findings.values(), key=lambda finding: list(Severity).index(finding.severity))),
         skipped=tuple(dict.fromkeys(skip for report in reports for skip in report.skipped)),
         suppressed=tuple(dict.fromkeys(item for report in reports for item in report.suppressed)),

@@ -1,5 +1,6 @@
 """What the user asks of a check: `.repolint.toml`, `[tool.repolint]` and the options that override them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,7 +13,7 @@ from repolint.vocabulary import Severity, UsageError
 from repolint.wording import did_you_mean, listed, shown
 
 CONFIG_NAME = ".repolint.toml"
-KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths", "smoke")
+KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths", "smoke", "for")
 PASTED = {"```": "a Markdown fence", "\xa0": "a no-break space", "\u201c": "typographic quotes"}
 LIBRARIES = (*JUDGED_LIBRARIES, *KIND_OF_LIBRARY, "other")
 
@@ -35,6 +36,7 @@ class Settings(NamedTuple):
     library: str | None = None
     severity: Mapping[str, Severity] = {}
     ignore_paths: tuple[PathIgnore, ...] = ()
+    consumers: tuple[str, ...] = ()
     inputs: Mapping[str, Any] = {}
     origin: str | None = None
 
@@ -50,17 +52,34 @@ class Settings(NamedTuple):
                 found[name] = file.read_bytes()
         return found
 
-    def overridden(self, select: Iterable[str], ignore: Iterable[str], strict: bool) -> "Settings":
+    def overridden(
+        self, select: Iterable[str], ignore: Iterable[str], strict: bool, consumers: Iterable[str]
+    ) -> "Settings":
         """A selection replaces the file's, and its ignores too; ignores add up."""
         chosen = expand(select)
         ignored = expand(ignore) | (self.ignore - chosen)
-        return self._replace(select=chosen or self.select, ignore=ignored, strict=strict or self.strict)
+        return self._replace(
+            select=chosen or self.select,
+            ignore=ignored,
+            strict=strict or self.strict,
+            consumers=parse_consumers([*self.consumers, *consumers]),
+        )
 
     def suppression(self, rule: str, path: str) -> str | None:
         """Why a finding is not to be shown, if it is not."""
         if rule in self.ignore:
             return "the rule is ignored"
         return next((entry.reason for entry in self.ignore_paths if entry.covers(rule, path)), None)
+
+
+def parse_consumers(names: Iterable[str]) -> tuple[str, ...]:
+    spelt = tuple(dict.fromkeys(name.lower() for name in names))
+    for name in spelt:
+        if not re.fullmatch(r"transformers4|vllm|(diffusers|transformers)==\d{1,4}\.\d{1,4}(\.\d{1,4})?", name):
+            raise UsageError(
+                f"there is no consumer {name}; use transformers4, vllm, diffusers==X.Y or transformers==X.Y"
+            )
+    return spelt
 
 
 def discover(folder: Path | None) -> Settings:
@@ -139,6 +158,7 @@ def _validated(table: Any, file: Path) -> Settings:
             raise UsageError("[smoke.inputs] must be a table")
         return Settings(
             inputs=inputs,
+            consumers=parse_consumers(_strings(table, "for")),
             select=expand(_strings(table, "select")) or None,
             ignore=expand(_strings(table, "ignore")),
             strict=strict,

@@ -65,7 +65,11 @@ class RealLoad:
 
     def _errors(self) -> list[Raised]:
         """Those that break a load and stand in the report. One that the user has waived is left to the libraries."""
-        return [item for item in self.outcome.raised if item.severity is Severity.ERROR and item.problem.breaks]
+        return [
+            item
+            for item in self.outcome.raised
+            if item.severity is Severity.ERROR and item.problem.breaks and not item.problem.consumer
+        ]
 
     def _stage(self, folder: Path) -> Subject:
         repo, errors = self.repo, self._errors()

@@ -122,6 +122,7 @@ class Problem(NamedTuple):
     severity: Severity | None = None  # where this case is milder than the rule
     component: str | None = None  # where the path does not tell
     spread: Mapping[str, Sequence[Load]] = {}  # which loads it breaks in which components, if in more than one
+    consumer: str | None = None  # the one that it breaks, as `--for` spells it; advice unless that was asked for
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     breaks: tuple[str, ...] = ()
     component: str | None = None
+    consumer: str | None = None
     inherited: bool = False  # what it is compared with has it too
 
 

@@ -13,7 +13,7 @@ from tests.support.fixtures import build, fixture, fixture_names
 RULES = rulebook.all_rules()
 CASE = re.compile(r"^```toml case\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # What a case says about itself, beside the changes that make it.
-NOTES = ("severity", "load", "also", "not_a_load", "proved_by")
+NOTES = ("for", "severity", "load", "also", "not_a_load", "proved_by")
 CASES = [
     pytest.param(
         rule,
@@ -28,7 +28,7 @@ LOAD_ERRORS = [
     case
     for case in CASES
     if case.values[1].get("severity", case.values[0].severity) == "error"
-    and not {"not_a_load", "proved_by"} & case.values[1].keys()
+    and not {"not_a_load", "proved_by", "for"} & case.values[1].keys()
 ]
 
 
@@ -61,6 +61,7 @@ def test_page_describes_no_other_rules(family):
 def test_case_gives_its_finding_and_no_other(rule, case):
     # The static rules may see a later tier's case first, and then the real loader is not asked.
     options = {} if rule.tier == "static" else {rule.tier: True, "select": rule.family, "trust_remote_code": True}
+    options |= {"consumers": case.get("for", ())}
     findings = [
         item for item in report(repo_of(case), **options).findings if item.rule == rule.name or item.severity != "info"
     ]

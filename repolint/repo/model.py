@@ -28,6 +28,8 @@ class Repo:
         self.files = Files(source)
         self.is_subfolder = isinstance(source, Subfolder)
         self.places = ("", "")  # within the whole repo: its own folder, and the one that an upload goes to
+        self.consumers: tuple[str, ...] = ()  # those of `--for`
+        self.against: Repo | None = None  # what `--against` compares it with
         self._library = library
         self.views: dict[Callable[..., Any], Any] = {}
 

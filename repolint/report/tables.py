@@ -64,4 +64,5 @@ def tally(report: Report, verbose: bool) -> str:
         parts.append(f"{len(report.suppressed):,} suppressed")
     if report.skipped and report.kind != "unknown":
         parts.append(f"{len(report.skipped):,} not checked")
-    return ", ".join(parts)
+    each = ", ".join(f"{name}: {verdict}" for name, verdict in report.consumers.items())
+    return ", ".join(parts) + (f". For {each}" if each else "")

@@ -8,7 +8,9 @@ import zipfile
 import pytest
 
 import repolint
-from repolint.api import judge
+from repolint.judging import Judge
+from repolint.request import Depth
+from repolint.rulebook import expand
 from repolint.rules import hub
 from repolint.settings import Settings
 from repolint.sources.folder import Folder
@@ -38,7 +40,7 @@ def with_listed(tmp_path, sizes):
     """The findings on BERT with more files in its listing than every file system could hold."""
     source = Folder(BERT.write(tmp_path))
     source.files |= {path: Entry(size) for path, size in sizes.items()}
-    result = judge(parse_target(str(tmp_path), None, None), source, Settings().overridden(["hub"], [], False))
+    result = Judge(Settings(select=expand(["hub"])), Depth()).one(parse_target(str(tmp_path)), source)
     return [(finding.rule, finding.severity) for finding in result.findings]
 
 

@@ -13,6 +13,7 @@ from repolint.runtime.job import Piece, Subject
 
 AUTO_CLASS_OF_TASK = {
     "text-generation": "AutoModelForCausalLM",
+    **dict.fromkeys(("text2text-generation", "translation", "summarization"), "AutoModelForSeq2SeqLM"),
     "fill-mask": "AutoModelForMaskedLM",
     "text-classification": "AutoModelForSequenceClassification",
     "token-classification": "AutoModelForTokenClassification",
@@ -71,10 +72,11 @@ def transformers_class(subject: Subject, piece: Piece, trust: bool) -> tuple[Any
     if piece.headless and not (named or "").endswith("EncoderModel"):
         encoder = getattr(transformers, type(config).__name__.replace("Config", "EncoderModel"), None)
         return encoder or class_for("AutoModel", config), config
-    if named is None:
-        return class_for(AUTO_CLASS_OF_TASK.get(subject.task or "", "AutoModel"), config), config
-    cls = getattr(transformers, named, None)
-    if cls is None or cls.config_class is None or isinstance(config, cls.config_class):
+    cls = getattr(transformers, named, None) if named else None
+    if cls is None:
+        autos = (AUTO_CLASS_OF_TASK.get(subject.task or "", "AutoModel"), "AutoModel")
+        return next(filter(None, (class_for(auto, config) for auto in autos)), None), config
+    if cls.config_class is None or isinstance(config, cls.config_class):
         return cls, config
     # The Auto classes go by model_type, whatever class the config names.
     picked = next(filter(None, (class_for(auto, config) for auto in auto_classes_of(cls))), None)
