@@ -1,0 +1,72 @@
+"""Which weight files vLLM reads with `--load-format auto`, after the source of its DefaultModelLoader."""
+
+import re
+from collections.abc import Callable, Collection
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from repolint.paths import leaves_folder, name_of, normal
+from repolint.vocabulary import Route
+
+VERSION = "0.35.0"
+INDEX, MISTRAL_INDEX = "model.safetensors.index.json", "consolidated.safetensors.index.json"
+DROPPED = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+
+
+class Refusal(Enum):
+    NO_WEIGHTS = auto()
+    BAD_INDEX = auto()
+    ABSENT_SHARDS = auto()
+
+
+class Pick(NamedTuple):
+    files: tuple[str, ...] = ()  # read, or absent; of safetensors, a later file overwrites an earlier one
+    index_file: str | None = None  # where one decided
+    refusal: Refusal | None = None
+
+
+def consolidated(paths: Collection[str]) -> list[str]:
+    """The files that select the Mistral format, in whichever folder they lie."""
+    return [path for path in paths if path.endswith(".safetensors") and name_of(path).startswith("consolidated")]
+
+
+def config_file(paths: Collection[str]) -> str | None:
+    if "params.json" in paths and consolidated(paths):
+        return "params.json"
+    return "config.json" if "config.json" in paths else None
+
+
+def choose(paths: Collection[str], read_json: Callable[[str], Any], route: Route) -> Pick:
+    mistral = consolidated(paths)
+    index = MISTRAL_INDEX if mistral else INDEX
+    # glob passes over hidden files.
+    root = [path for path in mistral or paths if "/" not in path and not path.startswith(".")]
+    matches = [path for path in root if path.endswith(".safetensors")]
+    if index in paths:
+        if (shards := _shards(read_json(index))) is None:
+            return Pick((), index, Refusal.BAD_INDEX)
+        absent = tuple(shard for shard in shards if shard not in paths)
+        # From the Hub it fetches only what the index names, so there is nothing to fall back on.
+        if matches or mistral or route is Route.HUB or len(absent) < len(shards):
+            if not shards:
+                return Pick((), index, Refusal.BAD_INDEX)
+            return Pick(absent, index, Refusal.ABSENT_SHARDS) if absent else Pick(_in_order(shards), index)
+    for suffix in () if mistral else (".bin", ".pt"):
+        matches = matches or [path for path in root if path.endswith(suffix)]
+    kept = [path for path in matches if not path.endswith(DROPPED)]
+    return Pick(_in_order(kept)) if kept else Pick(refusal=Refusal.NO_WEIGHTS)
+
+
+def _shards(index: Any) -> list[str] | None:
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict) or not set(map(type, weight_map.values())) <= {str}:
+        return None
+    names = set(weight_map.values())
+    return None if any(map(leaves_folder, names)) else sorted(set(map(normal, names)))
+
+
+def _in_order(paths: list[str]) -> tuple[str, ...]:
+    def natural(path: str) -> list[int | str]:
+        return [int(piece) if n % 2 else piece for n, piece in enumerate(re.split(r"([0-9]{1,18})", name_of(path)))]
+
+    return tuple(sorted(paths, key=natural))
