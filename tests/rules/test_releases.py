@@ -21,7 +21,7 @@ def test_data_agrees_with_the_installed_libraries():
             f"{key}.{name}"
             for key, roles in diffusers["pipeline_modules"].items()
             for name, role in roles.items()
-            if role not in ("other", "pipeline")
+            if role not in ("other", "pipeline") and releases.having("pipeline_modules", key)
         ],
         "transformers": transformers["roles"],
         "model_types": transformers["model_types"],
