@@ -1,6 +1,6 @@
 """Checks that a Hugging Face model repo will load, and load as the model that was meant.
 
-The names in `__all__` are the public API. Every submodule is internal.
+The names in `__all__` are the public API. Every submodule but `repolint.trainer` is internal.
 """
 
 from repolint.api import check

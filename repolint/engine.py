@@ -120,6 +120,7 @@ def to_finding(item: Raised, repo: Repo, name: str, subfolder: str) -> Finding:
         breaks=tuple(map(redacted, _calls(problem.breaks, name, subfolder))),
         component=item.component,
         consumer=problem.consumer,
+        fixable=bool(problem.fix),
     )
 
 

@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from repolint.edits import Fix
+
 
 class Severity(StrEnum):
     ERROR = "error"
@@ -123,6 +125,7 @@ class Problem(NamedTuple):
     component: str | None = None  # where the path does not tell
     spread: Mapping[str, Sequence[Load]] = {}  # which loads it breaks in which components, if in more than one
     consumer: str | None = None  # the one that it breaks, as `--for` spells it; advice unless that was asked for
+    fix: Fix = ()  # only where there is exactly one right answer
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,7 @@ class Finding:
     breaks: tuple[str, ...] = ()
     component: str | None = None
     consumer: str | None = None
+    fixable: bool = False  # by `repolint fix`
     inherited: bool = False  # what it is compared with has it too
 
 

@@ -1,12 +1,14 @@
 """PEFT's adapters and ms-swift's tuners: the config, against the tensors."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from repolint import catalog
+from repolint.edits import Fix
 from repolint.formats.module_patterns import Undecided, syntax_error
 from repolint.loading.names import PEFT
 from repolint.repo import adapter_layers as layers
-from repolint.repo import swift
+from repolint.repo import repairs, swift
 from repolint.repo.adapter import (
     Adapter,
     base_fault,
@@ -106,7 +108,21 @@ def misnamed_adapter_keys(repo: Repo) -> Iterator[Problem]:
                 adapter.path,
                 "rename them, or unwrap the model and save it with save_pretrained",
                 certain=fault.certain,
-            )._replace(evidence=[f"has   {fault.keys[0]}", f"needs {fault.wanted}"])
+            )._replace(
+                evidence=[f"has   {fault.keys[0]}", f"needs {fault.wanted}"],
+                fix=_renaming(adapter, fault.keys, fault.wanted) if fault.certain else (),
+            )
+
+
+def _renaming(adapter: Adapter, keys: Sequence[str], wanted: str) -> Fix:
+    """Where the fault is one prefix that all the names share."""
+    has, needs = keys[0].split("."), wanted.split(".")
+    while has and needs and has[-1] == needs[-1]:
+        del has[-1], needs[-1]
+    old, new = ("".join(f"{piece}." for piece in pieces) for pieces in (has, needs))
+    if not adapter.checkpoint or re.search(r"\d|lora_", old) or not all(key.startswith(old) for key in keys):
+        return ()
+    return repairs.with_tensors_renamed(adapter.checkpoint, keys, lambda key: new + key.removeprefix(old))
 
 
 @rule(Severity.ERROR)

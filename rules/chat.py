@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from repolint.paths import name_of
-from repolint.repo import task
+from repolint.repo import repairs, task
 from repolint.repo.chat import (
     ANSWER,
     ANSWERED,
@@ -221,6 +221,7 @@ def end_of_turn_does_not_stop(repo: Repo) -> Iterator[Problem]:
             help=remedy if named else f"if this model was trained to chat, {remedy}",
             evidence=[f"it stops at {listed(model.stops, 8) or 'no token'}; {token} is {ids[token]}"],
             breaks=["model.generate(...), which runs past the answer"] if named else (),
+            fix=repairs.with_value(*model.place("eos_token_id"), [*model.stops, ids[token]]) if named else (),
             severity=None if named else Severity.WARNING if _may_be_tuned(repo) else Severity.INFO,
         )
 

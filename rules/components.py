@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from repolint import catalog
 from repolint.catalog import Role
+from repolint.edits import Fix
 from repolint.formats.json_file import JsonFile
 from repolint.loading import classes
+from repolint.repo import repairs
 from repolint.repo.class_fit import diffusers_clash, transformers_clash
 from repolint.repo.class_names import explain_absence
 from repolint.repo.kind import Kind
@@ -56,6 +58,10 @@ def unknown_library(repo: Repo) -> Iterator[Problem]:
             message += did_you_mean(library, classes.LIBRARIES)
             certain = catalog.covers("diffusers", index.get("_diffusers_version"))
             remedy += "" if home else ", or say in the card which release of diffusers has that module"
+        may_be_another = (
+            any(path.endswith(".py") for path in repo.files)
+            or library.partition(".")[0].lower() not in classes.LIBRARIES
+        )
         breaks = repo.loads if both_routes else hub_loads(repo)
         yield Problem(
             message,
@@ -64,6 +70,7 @@ def unknown_library(repo: Repo) -> Iterator[Problem]:
             breaks=breaks if certain else (),
             severity=None if certain else Severity.WARNING,
             component=name if name in loaded else None,
+            fix=repairs.with_value(index, (name, 0), home) if certain and home and not may_be_another else (),
         )
 
 
@@ -73,7 +80,16 @@ def unknown_component_class(repo: Repo) -> Iterator[Problem]:
     for pipeline, component in _from_libraries(repo):
         if pipeline.role_of(component) is None:
             absence = explain_absence(repo.files, pipeline.index, *component.target, component.name)
-            yield _about(repo, pipeline, component, absence.message, absence.help, absence.certain)
+            problem = _about(repo, pipeline, component, absence.message, absence.help, absence.certain)
+            yield problem._replace(fix=_respelling(pipeline, component) if absence.certain else ())
+
+
+def _respelling(pipeline: Pipeline, component: Component) -> Fix:
+    """For the right class in the wrong library, or in the wrong letter case."""
+    if home := classes.home_of(component.class_name):
+        return repairs.with_value(pipeline.index, (component.name, 0), home)
+    right = catalog.right_case(component.library, component.class_name)
+    return repairs.with_value(pipeline.index, (component.name, 1), right) if right else ()
 
 
 @rule(Severity.ERROR)
@@ -131,7 +147,8 @@ def missing_component_folder(repo: Repo) -> Iterator[Problem]:
         certain = role is not None or twin is not None
         if role is Role.TOKENIZER:
             certain = catalog.section("transformers")["tokenizer_files"].get(component.target[1]) != {}
-        yield _about(repo, pipeline, component, message, remedy, certain)._replace(at=twin or name)
+        fix = repairs.renamed(repo.files, {twin: name}) if twin else ()
+        yield _about(repo, pipeline, component, message, remedy, certain)._replace(at=twin or name, fix=fix)
 
 
 @rule(Severity.ERROR, unless=["mixed-formats"])

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from repolint.catalog import Role
-from repolint.paths import name_of
+from repolint.paths import join, name_of
+from repolint.repo import repairs
 from repolint.repo.json_use import json_in_use
 from repolint.repo.kind import Kind
 from repolint.repo.model import Repo
@@ -26,7 +27,16 @@ def invalid_json(repo: Repo) -> Iterator[Problem]:
             readers = [] if repo.pipeline or use.path != "config.json" else repo.parts_of(*READ_MODEL_CONFIG)
             spread = {part.name: use.loads for part in readers if not part.folder}
             message, at = f"{name} {fault.cause}", fault.at or use.path
-            yield Problem(message, at, fault.remedy, (), use.loads, severity, spread=spread)
+            yield Problem(
+                message,
+                at,
+                fault.remedy,
+                (),
+                use.loads,
+                severity,
+                spread=spread,
+                fix=repairs.reencoded(repo.files, use.path),
+            )
         elif (file := repo.files.json(use.path)) is None:
             continue
         elif not isinstance(file.value, use.holds):
@@ -67,4 +77,10 @@ def _absent(repo: Repo, folder: str, path: str, owner: str) -> Problem:
     others = [name for name in repo.files.names_in(folder) if name not in read_by_others]
     twin = closest(wanted, others) or next((name for name in others if name in CONFIG_NAMES), None)
     remedy = f"if {twin} is that file, rename it to {wanted}" if twin else "upload the file that save_pretrained wrote"
-    return Problem(f"{owner} has no {wanted}", at=path, help=remedy, breaks=repo.loads)
+    found = repo.files.json(join(folder, twin)) if twin else None
+    is_scheduler = (
+        found and wanted.startswith("scheduler") and (found.string("_class_name") or "").endswith("Scheduler")
+    )
+    is_it = twin and (twin.lower() == wanted or (is_scheduler and len(others) == 1))
+    fix = repairs.renamed(repo.files, {join(folder, twin): path}) if twin and is_it else ()
+    return Problem(f"{owner} has no {wanted}", at=path, help=remedy, breaks=repo.loads, fix=fix)

@@ -1,7 +1,9 @@
 """What a push needs of Git LFS. These rules run under `--staged`."""
 
+import re
 from collections.abc import Iterator
 
+from repolint.edits import AddLines, Fix
 from repolint.paths import name_of
 from repolint.repo.model import Repo
 from repolint.vocabulary import Problem, Severity, Span, rule
@@ -26,6 +28,7 @@ def untracked_pointer(repo: Repo) -> Iterator[Problem]:
             help=f"run `git lfs track {_patterns(paths)}` and stage .gitattributes",
             evidence=[f"likewise {listed(paths[1:])}"] if paths[1:] else (),
             breaks=["git clone"],
+            fix=_tracking(paths),
         )
 
 
@@ -46,7 +49,18 @@ def needs_lfs(repo: Repo) -> Iterator[Problem]:
             help=f"run `{step}`, then `git add --renormalize . .gitattributes`",
             evidence=[f"likewise {listed(paths[1:])}"] if paths[1:] else (),
             breaks=["git push"],
+            fix=_tracking(uncovered),
         )
+
+
+def _tracking(paths: list[str]) -> Fix:
+    """A name that would need quoting is left to `git lfs track`."""
+    patterns = [pattern for pattern in dict.fromkeys(map(_pattern, paths)) if re.fullmatch(r"(\*\.)?[\w.+-]+", pattern)]
+    return (
+        (AddLines(".gitattributes", tuple(f"{pattern} filter=lfs diff=lfs merge=lfs -text" for pattern in patterns)),)
+        if patterns
+        else ()
+    )
 
 
 def _is_binary(repo: Repo, path: str) -> bool:
@@ -56,10 +70,10 @@ def _is_binary(repo: Repo, path: str) -> bool:
 def _patterns(paths: list[str]) -> str:
     import shlex
 
-    return " ".join(map(shlex.quote, list(dict.fromkeys(map(lfs_pattern, paths)))[:8]))
+    return " ".join(map(shlex.quote, list(dict.fromkeys(map(_pattern, paths)))[:8]))
 
 
-def lfs_pattern(path: str) -> str:
+def _pattern(path: str) -> str:
     """Text formats are tracked by name, so that their small namesakes stay readable."""
     stem, _, suffix = name_of(path).rpartition(".")
     return f"*.{suffix}" if stem and suffix not in ("json", "txt", "md", "py") else name_of(path)

@@ -6,6 +6,7 @@ from repolint import catalog
 from repolint.catalog import Role
 from repolint.formats import pipeline_index
 from repolint.formats.json_file import JsonFile
+from repolint.repo import repairs
 from repolint.repo.class_names import explain_absence
 from repolint.repo.model import CARD, Repo
 from repolint.repo.pipeline import Pipeline
@@ -60,7 +61,9 @@ def unknown_pipeline_class(repo: Repo) -> Iterator[Problem]:
     if may_be_replaced(pipeline):
         remedy, certain = 'write ["pipeline", class] to use pipeline.py, or tell users to pass custom_pipeline=', False
     breaks, severity = (repo.loads, None) if certain else ([], Severity.WARNING)
-    yield Problem(message, pipeline.index.at("_class_name"), remedy, (), breaks, severity)
+    right = catalog.right_case("diffusers", name) if certain else None
+    fix = repairs.with_value(pipeline.index, ["_class_name"], right) if right else ()
+    yield Problem(message, pipeline.index.at("_class_name"), remedy, (), breaks, severity, fix=fix)
 
 
 @rule(Severity.ERROR)

@@ -1,11 +1,13 @@
 """Shard indexes, against the files and their headers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from repolint.edits import Fix
 from repolint.loading import Choice
 from repolint.loading.names import SHARD
 from repolint.paths import name_of
+from repolint.repo import repairs
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.gaps import Why, gaps
 from repolint.repo.model import Repo
@@ -19,7 +21,13 @@ def invalid_index(repo: Repo) -> Iterator[Problem]:
     """A shard index is JSON, but not of the shape that the loader needs."""
     for checkpoint in repo.checkpoints():
         if (fault := checkpoint.index_fault) and checkpoint.index and isinstance(checkpoint.index.value, dict):
-            yield Problem(f"the index {fault.cause}", fault.at or checkpoint.entry, fault.remedy, (), checkpoint.loads)
+            lacks_only_metadata = (
+                checkpoint.index.mapping("weight_map") and "metadata" not in checkpoint.index.mapping()
+            )
+            fix = repairs.with_value(checkpoint.index, ["metadata"], {}) if lacks_only_metadata else ()
+            yield Problem(
+                f"the index {fault.cause}", fault.at or checkpoint.entry, fault.remedy, (), checkpoint.loads, fix=fix
+            )
 
 
 @rule(Severity.ERROR)
@@ -37,6 +45,7 @@ def missing_index(repo: Repo) -> Iterator[Problem]:
             if odd
             else f"upload {wanted}, or save the model again",
             breaks=gap.loads,
+            fix=_new_index(repo, gap.part.path(wanted), gap.paths, [gap.part.path(name) for name in odd]),
         )
     for gap in gaps(repo, Why.PICKLED_SHARDS):
         yield Problem(
@@ -64,6 +73,9 @@ def missing_shard(repo: Repo) -> Iterator[Problem]:
                 help=remedy,
                 evidence=[listed(map(name_of, absent))] if absent[1:] else (),
                 breaks=checkpoint.loads,
+                fix=repairs.index_of(repo.files, checkpoint.entry, _unindexed(repo, checkpoint))
+                if absent == checkpoint.shards
+                else (),
             )
 
 
@@ -85,6 +97,7 @@ def unlisted_shard(repo: Repo) -> Iterator[Problem]:
                 at=checkpoint.entry,
                 help="save the model again, which writes a new index",
                 evidence=fold_numbers(lost),
+                fix=repairs.index_of(repo.files, checkpoint.entry, [*checkpoint.shards, *siblings]),
                 breaks=checkpoint.loads,
             )
         else:
@@ -120,6 +133,7 @@ def index_mismatch(repo: Repo) -> Iterator[Problem]:
                 at=checkpoint.index.at("weight_map", astray[0]) if astray[0] in listed_in else checkpoint.entry,
                 help="save the model again, which writes a new index",
                 evidence=fold_numbers(astray),
+                fix=repairs.index_of(repo.files, checkpoint.entry, checkpoint.shards),
                 severity=Severity.WARNING,
             )
 
@@ -137,6 +151,14 @@ def stale_index(repo: Repo) -> Iterator[Problem]:
             ):
                 message = f"the index is not used, and names {count(absent, 'absent shard')}"
                 yield Problem(message, path, "delete it: tools that prefer an index will fail on it")
+
+
+def _new_index(repo: Repo, path: str, shards: Sequence[str], misnamed: list[str]) -> Fix:
+    for other in misnamed:
+        named = index.mapping("weight_map").values() if (index := repo.files.json(other)) else ()
+        if {name for name in named if isinstance(name, str)} == set(map(name_of, shards)):
+            return repairs.renamed(repo.files, {other: path})
+    return repairs.index_of(repo.files, path, shards)
 
 
 def _set_of(path: str) -> str:

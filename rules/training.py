@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from repolint.catalog import Role
 from repolint.loading.names import WEIGHT_SUFFIXES
 from repolint.paths import folder_of, name_of
+from repolint.repo import repairs
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.gaps import TRAINER_STATE, Why, gaps
 from repolint.repo.kind import Kind, is_checkpoint
 from repolint.repo.model import Repo
 from repolint.repo.trainer_files import GATHER, Unexported, is_optimizer_state, unexported, unexported_in
-from repolint.repo.wrappers import find_wrapping, own_names
+from repolint.repo.wrappers import find_wrapping, has_foreign_names, own_names
 from repolint.vocabulary import Problem, Severity, rule
 from repolint.wording import count, fold_numbers, listed, size
 
@@ -33,7 +34,14 @@ def wrapped_tensor_names(repo: Repo) -> Iterator[Problem]:
         if checkpoint.tensors and (found := find_wrapping(checkpoint.part, checkpoint.tensors)):
             message = f'{count(found.names, "tensor name")} with "{found.segment}", from {found.wrapper}'
             remedy = "take it out of the names, or unwrap the model and call save_pretrained"
-            yield _problem(checkpoint, f"the loader does not match {message}", found.names, remedy, found.is_sure)
+            if is_foreign := checkpoint.part.role is Role.DIFFUSERS_MODEL and has_foreign_names(found.names):
+                remedy = "these are the original layout's names: load it with from_single_file and call save_pretrained"
+            problem = _problem(checkpoint, f"the loader does not match {message}", found.names, remedy, found.is_sure)
+            # Of a repeated name we cannot tell how many belong.
+            is_plain = found.is_sure and not is_foreign and len(set(pieces := found.segment.split("."))) == len(pieces)
+            yield problem._replace(
+                fix=repairs.with_tensors_renamed(checkpoint, found.names, found.unwrap) if is_plain else ()
+            )
 
 
 @rule(Severity.ERROR)

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from repolint.catalog import Role
+from repolint.edits import Fix
 from repolint.loading import Cause
 from repolint.loading.pipeline import names_without_dot
 from repolint.paths import name_of
+from repolint.repo import repairs
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.gaps import VARIANT_SPELLINGS, Why, gaps, near_misses
 from repolint.repo.model import Repo
+from repolint.repo.part import Part
 from repolint.repo.plans import USUAL_VARIANTS
 from repolint.repo.tensor_names import DISPENSABLE, current_spelling, surely_needed
 from repolint.vocabulary import Load, Problem, Route, Severity, rule
@@ -42,6 +45,9 @@ def misnamed_variant(repo: Repo) -> Iterator[Problem]:
                     + (f", and likewise {count(paths[1:], 'more file')}" if paths[1:] else ""),
                     breaks=loads,
                     severity=None if loads else Severity.WARNING,
+                    fix=repairs.renamed(
+                        repo.files, {path: part.path(misses[path].spelt(part.stems)) for path in paths}
+                    ),
                 )
 
 
@@ -54,6 +60,7 @@ def legacy_variant_name(repo: Repo) -> Iterator[Problem]:
             f"the {gap.variant} shards have a deprecated spelling that transformers does not read",
             at=gap.paths[0],
             help=f"save the variant again, which gives names such as {right}",
+            fix=_current_names(repo, gap.part, gap.variant),
             breaks=gap.loads,
         )
     for checkpoint in repo.checkpoints():
@@ -63,7 +70,15 @@ def legacy_variant_name(repo: Repo) -> Iterator[Problem]:
                 at=checkpoint.entry,
                 help=f"save the variant again, which gives {stems.index_file(checkpoint.format, checkpoint.variant)}",
                 severity=Severity.WARNING,
+                fix=_current_names(repo, checkpoint.part, checkpoint.variant),
             )
+
+
+def _current_names(repo: Repo, part: Part, variant: str | None) -> Fix:
+    names = {path: name for path, name in repo.plans.weight_names(part).items() if name.variant == variant}
+    return repairs.renamed(
+        repo.files, {path: part.path(name.spelt(part.stems)) for path, name in names.items() if part.stems}
+    )
 
 
 @rule(Severity.ERROR)

@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterator
 
 from repolint.catalog import Role
+from repolint.edits import Fix
 from repolint.formats import Tensor
 from repolint.loading import Choice
-from repolint.loading.names import SHARD
+from repolint.loading.names import SHARD, parse_name
 from repolint.paths import folder_of, name_of
+from repolint.repo import repairs
 from repolint.repo.checkpoint import Checkpoint
-from repolint.repo.gaps import Why, gaps
+from repolint.repo.gaps import Gap, Why, gaps
+from repolint.repo.kind import is_checkpoint
 from repolint.repo.model import Repo
 from repolint.repo.tensor_names import stacks
+from repolint.repo.wrappers import has_foreign_names
 from repolint.vocabulary import Problem, Route, Severity, rule
 from repolint.wording import listed, shown
 
@@ -72,18 +76,53 @@ def misnamed_weights(repo: Repo) -> Iterator[Problem]:
             help=remedy,
             evidence=[f"also there: {listed(map(name_of, files[1:]))}"] if files[1:] else (),
             breaks=gap.loads,
+            fix=_right_names(repo, gap),
         )
+
+
+def _right_names(repo: Repo, gap: Gap) -> Fix:
+    """For files with the other library's names, or for one lone file that is evidently this model."""
+    names = {path: parse_name(name_of(path)) for path in gap.paths}
+    if (
+        len(names) == 1
+        and not any(names.values())
+        and (suffix := gap.paths[0].rpartition(".")[2]) in ("safetensors", "bin")
+    ):
+        names = (
+            {gap.paths[0]: parse_name(gap.stems.file(suffix, gap.variant))}
+            if not re.search(SHARD, gap.paths[0])
+            else {}
+        )
+    for path, name in names.items():
+        if name is None or (not name.is_index and not _is_the_model(repo, gap, path, whole=not name.shard)):
+            return ()
+    return repairs.renamed(
+        repo.files, {path: gap.part.path(name.spelt(gap.stems)) for path, name in names.items() if name}
+    )
+
+
+def _is_the_model(repo: Repo, gap: Gap, path: str, whole: bool) -> bool:
+    checkpoint = repo.plans.checkpoint(gap.part, Choice(path))
+    if not (tensors := checkpoint.tensors):
+        return False
+    is_foreign = gap.part.role is not Role.ADAPTER and has_foreign_names(tensors)
+    return not is_foreign and not (whole and _misfits(checkpoint, tensors))
 
 
 @rule(Severity.ERROR, unless=["unexported-checkpoint"])
 def nested_weights(repo: Repo) -> Iterator[Problem]:
     """A model's weights lie in a folder below its config."""
     for gap in gaps(repo, Why.NESTED):
+        moves = {path: gap.part.path(name_of(path)) for path in gap.paths}
+        is_only = {
+            path for path in repo.files.under(gap.part.folder) if parse_name(name_of(path)) and "model" in name_of(path)
+        } == moves.keys()
         yield Problem(
             f"the {gap.part.name}'s weights are in {folder_of(gap.paths[0])}/, where its loader does not look",
             at=gap.paths[0],
             help=f"move them beside {gap.part.config_path}",
             breaks=gap.loads,
+            fix=repairs.renamed(repo.files, moves) if is_only and not is_checkpoint(gap.paths[0]) else (),
         )
 
 

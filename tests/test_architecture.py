@@ -12,8 +12,8 @@ from tests.support.fixtures import fixture
 ROOT = Path(__file__).parents[1]
 # A room imports only from itself and from rooms after it.
 ROOMS = """
-    __main__ cli __init__ upload api judging tiers bases request grid report engine settings rulebook rules runtime
-    repo loading formats catalog sources vocabulary wording paths limits version
+    __main__ cli __init__ trainer fix upload api judging tiers bases request grid report engine settings rulebook
+    rules runtime repo loading formats catalog sources vocabulary edits wording paths limits version
 """.split()  # noqa: SIM905
 HEAVY = {"torch", "transformers", "diffusers", "accelerate", "peft", "numpy"}
 SOURCES = sorted([*(ROOT / "repolint").rglob("*.py"), *(ROOT / "rules").glob("*.py")])
@@ -36,7 +36,7 @@ def imports_of(file):
 def test_imports_point_down(file):
     imports = list(imports_of(file))
     assert {name[1] for name in imports if name[0] == "repolint"} <= set(ROOMS[ROOMS.index(room_of(file)) :])
-    if "child" not in file.relative_to(ROOT).parts:
+    if "child" not in file.relative_to(ROOT).parts and room_of(file) != "trainer":
         assert not HEAVY & {name[0] for name in imports}
         assert not any("child" in name for name in imports)
 

@@ -2,12 +2,13 @@
 
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 
 from repolint import rulebook
 from tests.support import real
-from tests.support.checking import found, report
+from tests.support.checking import errors, fixed, found, report
 from tests.support.fixtures import build, fixture, fixture_names
 
 RULES = rulebook.all_rules()
@@ -74,6 +75,20 @@ def test_case_gives_its_finding_and_no_other(rule, case):
 def test_real_library_fails_or_gives_the_wrong_model(rule, case):
     repo = repo_of(case)
     assert any(real.verdict(repo, route, **case.get("load", {})) != real.OK for route in real.ROUTES)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize(("rule", "case"), [case for case in LOAD_ERRORS if case.values[0].tier == "static"])
+def test_what_fix_repairs_gives_the_healthy_output(rule, case, tmp_path):
+    repo = repo_of(case)
+    # torch never writes the same bytes twice.
+    repo = replace(repo, files={path: repo.bytes(path) for path in repo.files})
+    repaired = fixed(repo, tmp_path)
+    if not any(finding.fixable for finding in report(repo).errors):
+        assert repaired.files == repo.files
+        return
+    assert errors(repaired) == []
+    assert real.verdicts(repaired, **case.get("load", {})) == (real.OK, real.OK)
 
 
 @pytest.mark.parametrize("name", fixture_names())

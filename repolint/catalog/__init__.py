@@ -59,6 +59,13 @@ def role(library: str, class_name: str) -> Role | None:
     return Role(roles[class_name]) if class_name in roles else None
 
 
+def right_case(library: str, class_name: str) -> str | None:
+    """The one class of a library whose name differs from this only in letter case."""
+    names = section(library)["roles"] if library in ("diffusers", "transformers") else ()
+    twins: list[str] = [name for name in names if name.lower() == class_name.lower() and name != class_name]
+    return twins[0] if len(twins) == 1 else None
+
+
 def is_model_type(name: object) -> bool:
     return isinstance(name, str) and name in section("transformers")["model_types"]
 

@@ -6,6 +6,7 @@ import click
 
 from repolint.cli.action import github_action
 from repolint.cli.check import check
+from repolint.cli.fix import fix
 from repolint.cli.terminal import Commands, emit
 from repolint.cli.upload import upload
 from repolint.report.rules import explanation, rule_list, rule_rows
@@ -18,7 +19,7 @@ def main() -> None:
     """Checks that a Hugging Face model repo will load, and load as the model that was meant."""
 
 
-for command in (check, upload, github_action):
+for command in (check, fix, upload, github_action):
     main.add_command(command)
 
 

@@ -68,6 +68,13 @@ class JsonFile:
             span, start = member, member[0]
         return locate(self.path, self.text, span[0], span[1] - span[0]) if span else Location(self.path)
 
+    def span(self, *keys: str | int) -> tuple[int, int] | None:
+        """The offsets of the value under these keys."""
+        span: tuple[int, int] | None = (self._skip(0), len(self.text))
+        for key in keys:
+            span = span and self._member(span[0], key)
+        return span
+
     def first_constant(self) -> Location:
         match = next(match for match in STRING_OR_CONSTANT.finditer(self.text) if match[1])
         return locate(self.path, self.text, match.start(), len(match[0]))

@@ -35,11 +35,11 @@ class Generation:
         self.file = file  # None where config.json stands in for it
 
     def get(self, name: str) -> Any:
-        file, keys = self._place(name)
+        file, keys = self.place(name)
         return file.get(*keys)
 
     def at(self, name: str) -> Location:
-        file, keys = self._place(name)
+        file, keys = self.place(name)
         return file.at(*keys)
 
     def in_config(self, name: str) -> Any:
@@ -76,7 +76,7 @@ class Generation:
         rows = [embedding.rows for checkpoint in weights[:1] if (embedding := token_embedding(checkpoint))]
         return max(sizes + rows, default=None)
 
-    def _place(self, name: str) -> tuple[JsonFile, tuple[str, ...]]:
+    def place(self, name: str) -> tuple[JsonFile, tuple[str, ...]]:
         return (self.file, (name,)) if self.file else (self.config.file, self._config_keys(name))
 
     def _config_keys(self, name: str) -> tuple[str, ...]:

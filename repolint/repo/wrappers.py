@@ -33,6 +33,8 @@ AMBIGUOUS = (*PREFIXES, "base_layer", "lora_A")
 REPEATABLE = ("language_model", "vision_tower", "vision_model", "text_model", "transformer")
 # What a trainer keeps beside the model, and no load reads.
 BYSTANDERS = r"(?:\w+_)?(?:ema|teacher|ref|discriminator|critic|v_head|value_head|loss|criterion)(?:_\w+)?\."
+# Tensors of an adapter or in another framework's layout, which no renaming of a prefix makes loadable.
+FOREIGN_NAMES = r"lora|input_blocks|diffusion_model\.|control_model\.|double_blocks|first_stage_model"
 
 
 class Wrapping(NamedTuple):
@@ -40,6 +42,10 @@ class Wrapping(NamedTuple):
     wrapper: str
     names: list[str]
     is_sure: bool = True
+
+    def unwrap(self, name: str) -> str:
+        """A mark may stand many times in a name. A common word is the wrapper's only where it first stands."""
+        return f".{name}".replace(f".{self.segment}", ".", -1 if self.segment[:-1] in MARKS else 1)[1:]
 
 
 def own_names(part: Part) -> set[str] | None:
@@ -54,6 +60,10 @@ def own_names(part: Part) -> set[str] | None:
     if config.model_type == "timm_wrapper" or catalog.row("own_names", config.model_type) is None:
         return None
     return {name for level in config.walk() for name in catalog.row("own_names", level.model_type) or ()}
+
+
+def has_foreign_names(names: Collection[str]) -> bool:
+    return re.search(FOREIGN_NAMES, "\n".join(names)) is not None
 
 
 def find_wrapping(part: Part, names: Collection[str]) -> Wrapping | None:

@@ -23,6 +23,7 @@ class About(StrEnum):
     RUN = "run"
     CHOSEN_LOAD = "chosen-load"
     WRONG_USAGE = "wrong-usage"
+    CONVERTED = "converted"
     MEMORY = "memory"
     VERSIONS = "versions"
     SKIP = "skip"

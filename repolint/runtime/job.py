@@ -59,11 +59,20 @@ class Smoke:
 
 
 @dataclass
+class Conversion:
+    piece: str
+    source: str
+    target: str
+    only_verify: bool
+
+
+@dataclass
 class Job:
     subject: Subject
     trust_remote_code: bool = False
     max_memory: tuple[int, ...] = ()
-    smoke: Smoke | None = None  # without it the job is `--deep`'s
+    smoke: Smoke | None = None
+    conversion: Conversion | None = None  # with neither, the job is `--deep`'s
 
     @property
     def libraries(self) -> list[str]:

@@ -2,9 +2,13 @@
 
 import atexit
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from click.testing import CliRunner
+
 from repolint.api import Checker
+from repolint.cli import main
 
 # One child process serves all of a test run, as it does all targets of a call.
 CHECKER = Checker()
@@ -32,3 +36,17 @@ def only(repo, rule, **options):
     findings = [item for item in report(repo, **options).findings if item.rule == rule or item.severity != "info"]
     assert [finding.rule for finding in findings] == [rule], findings
     return findings[0]
+
+
+def run_fix(folder, *arguments):
+    return CliRunner().invoke(main, ["fix", str(folder), "--no-config", *arguments], catch_exceptions=False)
+
+
+def contents(folder):
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def fixed(repo, folder, *arguments):
+    """The fixture after `repolint fix`."""
+    run_fix(repo.write(folder), *arguments)
+    return replace(repo, files=contents(folder))

@@ -115,6 +115,10 @@ def _work(file: str) -> str:
                 from repolint.runtime.child.smoke import trial
 
                 trial.examine(job, job.smoke)
+            elif job.conversion:
+                from repolint.runtime.child.convert import convert
+
+                convert(job.subject, job.conversion)
             else:
                 deep.examine(job)
     except Exception as error:  # noqa: BLE001 - whatever it is, the report must say that it is incomplete

@@ -1,0 +1,64 @@
+"""`repolint fix`."""
+
+from pathlib import Path
+
+import click
+
+from repolint.api import Checker
+from repolint.cli.terminal import INCOMPLETE, StatusLine, emit, exit_status, text_renderer
+from repolint.report.plain import inert, plain
+from repolint.request import split_names
+from repolint.rulebook import expand
+from repolint.sources.folder import snapshot_of
+from repolint.vocabulary import UsageError
+from repolint.wording import count, redacted
+
+
+@click.command()
+@click.argument("folder", default=".")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option("--select", multiple=True, metavar="RULES", help="Repair only these rules' findings, warnings included.")
+@click.option("--ignore", multiple=True, metavar="RULES", help="Leave these rules' findings alone.")
+@click.option("--to-safetensors", is_flag=True, help="Also write pickled weights as safetensors; needs [runtime].")
+@click.option("--config", type=click.Path(dir_okay=False), help="Use this config file.")
+@click.option("--no-config", is_flag=True, help="Use no config file.")
+def fix(
+    folder: str,
+    dry_run: bool,
+    select: tuple[str, ...],
+    ignore: tuple[str, ...],
+    to_safetensors: bool,
+    config: str | None,
+    no_config: bool,
+) -> None:
+    """Repair the errors that have exactly one right answer, then check again.
+
+    Exit status: that of the check afterwards, or 3 if a repair could not be made.
+    """
+    from repolint.fix.rounds import Repairer
+
+    root = Path(folder).expanduser().resolve()
+    if not root.is_dir():
+        raise UsageError(
+            f"there is no folder {folder}; to repair a Hub repo, download it with `hf download --local-dir`"
+        )
+    if snapshot_of(root):
+        raise UsageError(
+            f"{folder} lies in the Hub cache, which must stay as it was downloaded; repair a copy (cp -rL)"
+        )
+    status = StatusLine()
+    with Checker() as checker:
+        settings = checker.judge(root, ignore=ignore, config=config or not no_config).settings
+        repairer = Repairer(root, settings, expand(split_names(select)), _say, dry_run)
+        with status.about(folder):
+            repairer.run(to_safetensors, status.step)
+        report = checker.check(folder, ignore=ignore, config=config or not no_config)
+    later = " Repairing these may uncover more." if dry_run and repairer.done else ""
+    _say(f"{count(repairer.done, 'repair')} {'to make' if dry_run else 'made'}.{later}")
+    if not dry_run:
+        emit(f"\n{text_renderer(verbose=False).report(report)}")
+    raise SystemExit(INCOMPLETE if repairer.stuck else exit_status([report]))
+
+
+def _say(line: str) -> None:
+    emit(inert(plain(redacted(line))) + "\n")

@@ -1,0 +1,133 @@
+"""Checks and repairs in turns, since one repair can uncover the next fault."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from repolint.edits import Fix, Rename
+from repolint.engine import Outcome, Raised, run_rules
+from repolint.fix import diff, journal
+from repolint.fix.disk import Refused
+from repolint.repo.model import Repo
+from repolint.rulebook import expand
+from repolint.settings import Settings
+from repolint.sources.folder import Folder
+from repolint.sources.git_index import GitIndex
+from repolint.vocabulary import ReadError, Severity, Source, Tier
+
+MOST_ROUNDS = 12
+Say = Callable[[str], None]
+
+
+class Repairer:
+    """`named` are the rules of `--select`: it narrows the repairs to them, and admits their lesser findings."""
+
+    def __init__(self, root: Path, settings: Settings, named: frozenset[str], say: Say, dry_run: bool) -> None:
+        self._root, self._settings, self._named, self._say, self._dry_run = root, settings, named, say, dry_run
+        self.done = 0
+        self.stuck = False
+        self._tried: set[str] = set()
+
+    def run(self, to_safetensors: bool, progress: Say) -> None:
+        if to_safetensors:
+            from repolint.runtime.worker import require_runtime
+
+            require_runtime("--to-safetensors")
+        try:
+            self._resume()
+            self._repair()
+            if to_safetensors and not self.stuck:
+                self._convert(progress)
+                if not self._dry_run:
+                    self._repair()
+        except (OSError, ReadError, Refused) as error:
+            self._give_up(error)
+
+    def _convert(self, progress: Say) -> None:
+        from repolint.fix.convert import convert, pickled_checkpoints
+        from repolint.runtime.worker import Worker
+
+        repo = Repo(Folder(self._root), self._settings.library)
+        with Worker() as worker:
+            for checkpoint in pickled_checkpoints(repo):
+                self._say(f"{'would copy' if self._dry_run else 'copying'} {checkpoint.entry} to safetensors")
+                try:
+                    if not self._dry_run:
+                        convert(self._root, repo, checkpoint, worker, progress)
+                    self.done += 1
+                except (OSError, Refused) as error:
+                    self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._say(f"  not done: {error.strerror if isinstance(error, OSError) else error}")
+        self.stuck = True
+
+    def _repair(self) -> None:
+        for _ in range(MOST_ROUNDS):
+            touched: set[str] = set()
+            for item in self._fixable():
+                fix = item.problem.fix
+                paths = {
+                    path
+                    for edit in fix
+                    for path in (edit if isinstance(edit, Rename) else edit[:1])
+                    if isinstance(path, str)
+                }
+                # A second fix to the same file was worked out from what it held before the first.
+                if repr(fix) not in self._tried and not any(_overlap(one, other) for one in paths for other in touched):
+                    self._tried.add(repr(fix))
+                    touched |= paths
+                    self._apply(f"{item.rule.name}: {item.problem.message}", fix)
+            if not touched or self._dry_run or journal.pending(self._root):
+                return
+
+    def _resume(self) -> None:
+        if fix := journal.pending(self._root):
+            self._say(f"{'would finish' if self._dry_run else 'finishing'} a repair that was interrupted")
+            self._show(fix)
+            if not self._dry_run:
+                journal.resume(self._root)
+            self.done += 1
+
+    def _fixable(self) -> Iterator[Raised]:
+        everything = self._settings._replace(select=None)
+        found = self._found(Folder(self._root), everything)
+        if (self._root / ".git").exists():
+            found += self._found(GitIndex(self._root), everything._replace(select=expand(["git"])))
+        for item in found:
+            is_wanted = item.rule.name in self._named if self._named else item.severity is Severity.ERROR
+            if item.problem.fix and is_wanted and not self._is_done(item.problem.fix):
+                yield item
+
+    def _found(self, source: Source, settings: Settings) -> list[Raised]:
+        outcome = Outcome()
+        run_rules(Repo(source, settings.library), settings, Tier.STATIC, outcome)
+        return outcome.raised
+
+    def _is_done(self, fix: Fix) -> bool:
+        """The git index keeps its fault until the user stages what we wrote."""
+        file = self._root / fix[0].path
+        lines = getattr(fix[0], "lines", None)
+        return (
+            lines is not None and file.is_file() and set(lines) <= set(file.read_text("utf-8", "replace").splitlines())
+        )
+
+    def _apply(self, title: str, fix: Fix) -> None:
+        if journal.pending(self._root) and not self._dry_run:
+            return
+        self._say(f"{'would fix' if self._dry_run else 'fixing'} {title}")
+        self._show(fix)
+        try:
+            if not self._dry_run:
+                journal.apply(self._root, fix)
+            self.done += 1
+        except (OSError, Refused) as error:
+            self._give_up(error)
+
+    def _show(self, fix: Fix) -> None:
+        for edit in fix:
+            for line in diff.describe(self._root, edit):
+                self._say(f"  {line}")
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")

@@ -1,0 +1,94 @@
+"""Builds the fixes that several rules share. Each is empty unless there is exactly one right answer."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from repolint.edits import Fix, Rename, RenameTensors, Rewrite
+from repolint.formats import Malformed, json_file
+from repolint.formats.json_file import JsonFile
+from repolint.formats.safetensors import BITS
+from repolint.paths import name_of
+from repolint.repo.checkpoint import Checkpoint
+from repolint.repo.files import Files
+
+STRING = r'"(?:[^"\\]|\\.)*+"'
+
+
+def reencoded(files: Files, path: str) -> Fix:
+    """As UTF-8 with no byte order mark and no trailing comma. A legacy code page could be any of several."""
+    data = files.data(path) or b""
+    try:
+        text = data.decode(json.detect_encoding(data))
+        text = re.sub(rf"({STRING})|,(?=\s*[}}\]])", lambda match: match[1] or "", text)
+        json_file.parse(path, text.encode())
+    except (Malformed, UnicodeError):
+        return ()
+    return (Rewrite(path, text),)
+
+
+def with_value(file: JsonFile, keys: Sequence[str | int], value: Any) -> Fix:
+    """Sets one value and leaves every other character as it is."""
+    if span := file.span(*keys):
+        return (
+            Rewrite(file.path, file.text[: span[0]] + json.dumps(value, ensure_ascii=False) + file.text[span[1] :]),
+        )
+    opening = re.match(r"\s*\{(\s*)", file.text)
+    if len(keys) != 1 or not opening:
+        return ()
+    member = f"{json.dumps(keys[0])}: {json.dumps(value)}{',' if file.value else ''}{opening[1]}"
+    return (Rewrite(file.path, file.text[: opening.end()] + member + file.text[opening.end() :]),)
+
+
+def renamed(files: Files, moves: Mapping[str, str]) -> Fix:
+    """Renames weight files, and keeps any index among them in step."""
+    moves = {old: new for old, new in moves.items() if old != new}
+    if len(set(moves.values())) < len(moves) or any(new in files or new in files.folders for new in moves.values()):
+        return ()
+    names = {name_of(old): name_of(new) for old, new in moves.items()}
+    indexes = [index for old in moves if old.endswith(".json") and (index := files.json(old))]
+    return (*(edit for index in indexes for edit in _respelt(index, names)), *(Rename(*move) for move in moves.items()))
+
+
+def index_of(files: Files, path: str, shards: Sequence[str]) -> Fix:
+    """An index made from the headers of one whole set of shards."""
+    numbers = [re.fullmatch(r"(.*?)(\d+)(-of-(\d+)\D*)", shard) for shard in shards]
+    if not shards or not all(numbers):
+        return ()
+    sets = {(found[1], found[3], int(found[4])) for found in numbers if found}
+    if len(sets) != 1 or sorted(int(found[2]) for found in numbers if found) != list(range(1, len(shards) + 1)):
+        return ()
+    weight_map: dict[str, str] = {}
+    total = 0
+    for shard in shards if sets.pop()[2] == len(shards) else ():
+        tensors = weights.tensors if (weights := files.weights(shard)) else None
+        if not tensors or not weight_map.keys().isdisjoint(tensors):
+            return ()
+        weight_map |= dict.fromkeys(tensors, name_of(shard))
+        total += sum(math.prod(shape) * BITS.get(dtype, 8) // 8 for dtype, shape in tensors.values())
+    metadata = (old.mapping("metadata") if (old := files.json(path)) else {}) | {"total_size": total}
+    index = {"metadata": metadata, "weight_map": dict(sorted(weight_map.items()))}
+    return (Rewrite(path, json.dumps(index, indent=2) + "\n"),) if weight_map else ()
+
+
+def with_tensors_renamed(checkpoint: Checkpoint, names: Sequence[str], rename: Callable[[str], str]) -> Fix:
+    tensors, new = checkpoint.tensors or {}, {name: rename(name) for name in names}
+    is_clear = len(set(new.values())) == len(new) and tensors.keys().isdisjoint(new.values())
+    if checkpoint.format != "safetensors" or not is_clear:
+        return ()
+    edits = []
+    for path in checkpoint.shards:
+        held = (weights.tensors if (weights := checkpoint.files.weights(path)) else None) or {}
+        if own := {name: new[name] for name in held if name in new}:
+            edits.append(RenameTensors(path, own))
+    return (*edits, *(_respelt(checkpoint.index, new) if checkpoint.index else ()))
+
+
+def _respelt(file: JsonFile, strings: Mapping[str, str]) -> Fix:
+    def swap(match: re.Match[str]) -> str:
+        return json.dumps(strings[old], ensure_ascii=False) if (old := json.loads(match[0])) in strings else match[0]
+
+    text = re.sub(STRING, swap, file.text)
+    return (Rewrite(file.path, text),) if text != file.text else ()

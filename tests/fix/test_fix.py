@@ -1,0 +1,205 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from repolint.fix import disk, journal
+from tests.support import real
+from tests.support.checking import contents, errors, fixed, report, run_fix
+from tests.support.fixtures import fixture, fixture_names
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+WRAPPED = fixture("llama").renaming_tensors(WEIGHTS, "^", "_orig_mod.").sharded(WEIGHTS, 3)
+# Dies, as on a power cut, at the given one of the calls that change the folder.
+KILLED = """
+import itertools, os, sys
+from repolint.cli import main
+
+calls = itertools.count()
+def fatal(real):
+    return lambda *args: os._exit(9) if next(calls) == int(sys.argv[2]) else real(*args)
+os.replace, os.rename, os.fsync = map(fatal, (os.replace, os.rename, os.fsync))
+main(["fix", sys.argv[1]])
+"""
+
+
+def as_bytes(repo):
+    return {path: repo.bytes(path) for path in repo.files}
+
+
+def tensor_data(folder):
+    files = [file.read_bytes() for file in folder.glob("*.safetensors")]
+    return sorted(data[8 + int.from_bytes(data[:8], "little") :] for data in files)
+
+
+@pytest.mark.parametrize("name", fixture_names())
+def test_healthy_repo_keeps_every_byte(name, tmp_path):
+    assert fixed(fixture(name), tmp_path).files == as_bytes(fixture(name))
+
+
+def test_dry_run_shows_a_diff_and_changes_nothing(tmp_path):
+    repo = fixture("sd").replacing("model_index.json", "AutoencoderKL", "AutoEncoderKL")
+    result = run_fix(repo.write(tmp_path), "--dry-run")
+    assert '  -    "AutoEncoderKL"\n  +    "AutoencoderKL"\n' in result.stdout
+    assert (result.exit_code, contents(tmp_path)) == (1, as_bytes(repo))
+
+
+def test_one_repair_uncovers_the_next_and_the_rest_of_the_text_stays(tmp_path):
+    healthy = fixture("sd").replacing("model_index.json", "\n", "\r\n")
+    repo = healthy.replacing("model_index.json", "AutoencoderKL", "AutoEncoderKL").replacing(
+        "model_index.json", "]\r\n}", "],\r\n}"
+    )
+    repo = repo.encoded("model_index.json", "utf-16").renamed("unet", "UNet")
+    assert fixed(repo, tmp_path).files == as_bytes(healthy)
+    assert run_fix(tmp_path).stdout.startswith("0 repairs made.")
+
+
+def test_comma_inside_a_string_stays(tmp_path):
+    healthy = fixture("bert").with_json("config.json", note="a,}")
+    assert fixed(healthy.replacing("config.json", "\n}\n", ",\n}\n"), tmp_path).files == as_bytes(healthy)
+
+
+def test_warning_is_repaired_only_when_its_rule_is_selected(tmp_path):
+    repo = fixture("bert").copied(WEIGHTS, "model_fp16.safetensors")
+    assert report(repo).warnings[0].fixable
+    assert fixed(repo, tmp_path).files == as_bytes(repo)
+    assert "model.fp16.safetensors" in fixed(repo, tmp_path, "--select", "misnamed-variant").files
+
+
+@pytest.mark.parametrize(
+    "repo",
+    [
+        fixture("bert").copied(WEIGHTS, "a.safetensors").renamed(WEIGHTS, "b.safetensors"),
+        fixture("bert").copied(WEIGHTS, "a/model.safetensors").renamed(WEIGHTS, "b/model.safetensors"),
+        fixture("bert").renamed(WEIGHTS, "small.safetensors").with_json("config.json", hidden_size=24),
+        fixture("llama").sharded(WEIGHTS, 3).without(INDEX, "*00002-of*"),
+        fixture("sd").renaming_tensors("unet/diffusion_pytorch_model.safetensors", "^", "model.diffusion_model."),
+    ],
+    ids=["two files", "two folders", "another model's weights", "a shard short", "the original layout"],
+)
+def test_it_never_guesses(repo, tmp_path):
+    assert errors(repo)
+    assert fixed(repo, tmp_path).files == as_bytes(repo)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+def test_it_never_writes_through_a_link(tmp_path):
+    blobs, folder = WRAPPED.write(tmp_path / "blobs"), tmp_path / "links"
+    folder.mkdir()
+    for path in WRAPPED.files:
+        (folder / path).symlink_to(blobs / path)
+    assert (run_fix(folder).exit_code, contents(blobs)) == (0, as_bytes(WRAPPED))
+
+    pipeline = fixture("ddpm").encoded("unet/config.json", "utf-8-sig").write(tmp_path / "pipeline")
+    (pipeline / "unet").symlink_to((pipeline / "unet").rename(tmp_path / "unet"))
+    assert "behind a link" in run_fix(pipeline).stdout
+    assert (tmp_path / "unet/config.json").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_hub_cache_is_refused(tmp_path):
+    assert run_fix(WRAPPED.write(tmp_path / "models--a--b" / "snapshots" / ("0" * 40))).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "repo",
+    [WRAPPED, fixture("unet").renamed("diffusion_pytorch_model.safetensors", WEIGHTS).sharded(WEIGHTS, 2)],
+    ids=["keys", "files"],
+)
+def test_kill_at_any_point_loses_nothing_and_the_next_run_finishes(repo, tmp_path):
+    whole = fixed(repo, tmp_path / "whole").files
+    for step in range(100):
+        folder = repo.write(tmp_path / str(step))
+        if (
+            subprocess.run(
+                [sys.executable, "-c", KILLED, folder, str(step)], cwd=Path(__file__).parents[2], capture_output=True
+            ).returncode
+            != 9
+        ):
+            break
+        assert tensor_data(folder) == tensor_data(tmp_path / "whole")
+        assert (run_fix(folder).exit_code, contents(folder)) == (0, whole)
+    assert step > 5
+
+
+def test_too_little_space_stops_it_before_it_starts(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    result = run_fix(WRAPPED.write(tmp_path))
+    assert (result.exit_code, "free disk space" in result.stdout, contents(tmp_path)) == (3, True, as_bytes(WRAPPED))
+
+
+def test_disk_that_fills_midway(tmp_path, monkeypatch):
+    copies = iter([shutil.copyfileobj])
+
+    def copy(*arguments):
+        if (once := next(copies, None)) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        once(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfileobj", copy)
+        assert run_fix(WRAPPED.write(tmp_path / "repo")).exit_code == 3
+    assert not list(tmp_path.rglob(f"*{disk.PARTIAL}"))
+    assert (run_fix(tmp_path / "repo").exit_code, contents(tmp_path / "repo")) == (
+        0,
+        fixed(WRAPPED, tmp_path / "whole").files,
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ["Rewrite", "../outside.json", "{}"],
+        ["Rewrite", WEIGHTS, ""],
+        ["Rename", "README.md", ".git/config"],
+        ["Rename", "README.md", WEIGHTS],
+        ["Rewrite", 1],
+    ],
+)
+def test_journal_that_came_with_the_repo_can_do_no_more_than_a_fix(step, tmp_path):
+    repo = fixture("bert").with_file(journal.NAME, [step])
+    assert run_fix(repo.write(tmp_path / "repo")).exit_code == 3
+    assert contents(tmp_path) == {f"repo/{path}": data for path, data in as_bytes(repo).items()}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_missing_lfs_pattern_is_added(tmp_path):
+    fixture("bert").with_file(".gitattributes", "*.txt text").write(tmp_path)
+    for command in ("init", "add ."):
+        subprocess.run(["git", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    assert [run_fix(tmp_path).stdout.count("fixing") for _ in range(2)] == [1, 0]
+    assert (
+        tmp_path / ".gitattributes"
+    ).read_text() == "*.txt text\n*.safetensors filter=lfs diff=lfs merge=lfs -text\n"
+
+
+@pytest.mark.runtime
+def test_to_safetensors_drops_the_tied_head_and_keeps_the_pickle(tmp_path):
+    import torch
+    from safetensors.torch import load, load_file
+
+    tensors = load(fixture("gpt2").bytes(WEIGHTS))
+    folder = fixture("gpt2").without(WEIGHTS).write(tmp_path)
+    torch.save(tensors | {"lm_head.weight": tensors["transformer.wte.weight"]}, folder / "pytorch_model.bin")
+    assert run_fix(folder, "--to-safetensors").exit_code == 0
+    written = load_file(folder / WEIGHTS)
+    assert written.keys() == tensors.keys()
+    assert all(torch.equal(written[name], tensors[name]) for name in tensors)
+    assert (folder / "pytorch_model.bin").exists()
+    assert run_fix(folder, "--to-safetensors").stdout.startswith("0 repairs made.")
+
+
+@pytest.mark.runtime
+def test_to_safetensors_cures_a_pipeline_with_pickled_shards(tmp_path):
+    stem = "vae/diffusion_pytorch_model"
+    repo = (
+        fixture("sd")
+        .pickled(f"{stem}.safetensors", f"{stem}.bin")
+        .without(f"{stem}.safetensors")
+        .sharded(f"{stem}.bin", 2)
+    )
+    assert real.verdicts(fixed(repo, tmp_path, "--to-safetensors")) == (real.OK, real.OK)
