@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from repolint import catalog
+from repolint.against import Opened, inheritance, open_base
 from repolint.engine import Outcome, crash_note, run_rules, to_finding
 from repolint.grid import load_grid
 from repolint.loading.names import DIFFUSERS, PEFT, TRANSFORMERS
@@ -36,6 +37,7 @@ class Judge:
     revise: Callable[[Finding], Finding] = lambda finding: finding
     against: str | None = None
     upload_folder: str = ""  # where in the repo an upload's files go
+    opened: Opened = field(default_factory=dict)  # the bases of `against`
 
     def safely(self, target: Target, work: Callable[[], Report]) -> Report:
         """Turns trouble on our side into an incomplete report."""
@@ -60,6 +62,8 @@ class Judge:
         repo = self.repo(target, source)
         repo.prefetch()
         outcome = Outcome()
+        if self.against is not None:
+            repo.against = open_base(self.against, target, repo, self.settings.library, self.opened, outcome)
         run_rules(repo, self.settings, Tier.STATIC, outcome)
         measured: dict[str, Any] = {}
         if self.worker and self.depth.tier is not Tier.STATIC:
@@ -68,7 +72,8 @@ class Judge:
             measured = RealLoad(repo, target, self.settings, self.depth, self.worker, outcome).run()
         _note_withheld(repo, source, outcome)
         name = target.repo_id or target.typed
-        findings = [self.revise(to_finding(item, repo, name, target.subfolder)) for item in outcome.raised]
+        mark = inheritance(repo, self.settings, outcome)
+        findings = [self.revise(mark(item, to_finding(item, repo, name, target.subfolder))) for item in outcome.raised]
         failing = (Severity.ERROR, Severity.WARNING) if self.settings.strict else (Severity.ERROR,)
         verdict = Verdict.INCOMPLETE if outcome.troubles else Verdict.PASS
         skipped = dict.fromkeys([*outcome.troubles, *outcome.skipped])

@@ -1,15 +1,16 @@
-"""What `git commit` would record: the index, with the content behind its Git LFS pointers where that is at hand."""
+"""What `git commit` would record, or once did, with the content behind Git LFS pointers where that is at hand."""
 
 import hashlib
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from repolint import limits
 from repolint.sources.folder import read_span
 from repolint.sources.lfs import POINTER_BYTES, Pointer, lfs_pointer
-from repolint.vocabulary import Entry, InGit, ReadError, Span, UsageError, Withheld
+from repolint.vocabulary import Entry, InGit, ReadError, Span, TargetNotFound, UsageError, Withheld
 
 SUBMODULE = b"160000"
 BATCH_BYTES = 16 * 2**20
@@ -17,19 +18,25 @@ HASHED_BYTES = 256 * 2**20
 
 
 class GitIndex:
-    revision = None
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, revision: str | None = None) -> None:
+        """The index, or with a revision that commit's tree."""
+        self._folder, self._environment = folder, _environment()
         try:
             common = self._git("rev-parse", "--git-common-dir").rstrip(b"\r\n")
         except ReadError as error:
-            raise UsageError(f"--staged needs a git checkout: {error}") from None
+            raise UsageError(f"{f'@{revision}' if revision else '--staged'} needs a git checkout: {error}") from None
         storage = self._git("config", "--default", "lfs", "--get", "lfs.storage").rstrip(b"\r\n")
         self._store = folder / os.fsdecode(common) / os.fsdecode(storage) / "objects"
-        self._changed = self._working_changes()
-        self._blobs = self._list()
+        self.revision = self._commit(revision) if revision else None
+        self._changed = {} if self.revision else self._working_changes()
+        self._blobs, covered = self._tree(self.revision) if self.revision else self._index()
+        if revision:
+            if not self._blobs:
+                raise TargetNotFound(f"the git revision {revision} has no files in {folder}")
+            self._changed = dict.fromkeys(self._blobs, b"M")  # any working file may differ from it
         sizes = self._git("cat-file", "--batch-check=%(objectsize)", given=b"\n".join(self._blobs.values())).split()
+        if b"missing" in sizes:
+            raise ReadError("git lacks the content of some files in this clone")
         self._sizes = dict(zip(self._blobs, map(int, sizes), strict=True))
         self._held: dict[str, bytes] = {}
         self._hold(path for path, size in self._sizes.items() if size < POINTER_BYTES)
@@ -37,7 +44,6 @@ class GitIndex:
             path: pointer for path, data in self._held.items() if (pointer := lfs_pointer(data, len(data)))
         }
         self._located: dict[str, Path | None] = {}
-        covered = self._covered_by_lfs()
         self.files = {
             path: Entry(
                 self._pointers[path].size if path in self._pointers else size,
@@ -90,6 +96,27 @@ class GitIndex:
         except OSError:
             return False
 
+    def _commit(self, revision: str) -> str:
+        try:
+            return self._git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        except ReadError:
+            raise TargetNotFound(f"there is no git revision {revision} in {self._folder}") from None
+
+    def _index(self) -> tuple[dict[str, bytes], set[str]]:
+        blobs = self._list()
+        return blobs, self._covered_by_lfs(blobs)
+
+    def _tree(self, commit: str) -> tuple[dict[str, bytes], set[str]]:
+        """Through an index of our own, which leaves the checkout as it is."""
+        usual = self._environment
+        with tempfile.TemporaryDirectory() as scratch:
+            self._environment = usual | {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+            try:
+                self._git("-c", f"core.hooksPath={os.devnull}", "-c", "core.splitIndex=false", "read-tree", commit)
+                return self._index()
+            finally:
+                self._environment = usual
+
     def _list(self) -> dict[str, bytes]:
         blobs = {}
         for row in self._git("ls-files", "--stage", "-z").split(b"\0")[:-1]:
@@ -108,9 +135,9 @@ class GitIndex:
         fields = self._git("diff-files", "--relative", "--name-status", "--ignore-submodules", "-z").split(b"\0")
         return {os.fsdecode(path): status for status, path in zip(fields[::2], fields[1::2], strict=False)}
 
-    def _covered_by_lfs(self) -> set[str]:
+    def _covered_by_lfs(self, blobs: Iterable[str]) -> set[str]:
         """By the staged .gitattributes: the user's global ones do not travel with the repo."""
-        paths = b"".join(os.fsencode(path) + b"\0" for path in self._blobs)
+        paths = b"".join(os.fsencode(path) + b"\0" for path in blobs)
         own = ("-c", f"core.attributesFile={os.devnull}")
         fields = self._git(*own, "check-attr", "--cached", "--stdin", "-z", "filter", given=paths).split(b"\0")
         return {os.fsdecode(path) for path, value in zip(fields[::3], fields[2::3], strict=False) if value == b"lfs"}
@@ -127,7 +154,7 @@ class GitIndex:
     def _stream(self, span: Span) -> bytes:
         command = ["git", "cat-file", "blob", self._blobs[span.path].decode()]
         with subprocess.Popen(
-            command, cwd=self._folder, env=_environment(), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command, cwd=self._folder, env=self._environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as git:
             assert git.stdout is not None
             for start in range(0, span.start, BATCH_BYTES):
@@ -135,14 +162,14 @@ class GitIndex:
             data = git.stdout.read(span.length)
             git.kill()
         if len(data) != span.length:
-            raise ReadError(f"git cannot read the staged {span.path}")
+            raise ReadError(f"git cannot read {span.path}")
         return data
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
         # A checkout's own config could name a program to run as its file monitor.
         command = ["git", "-c", "core.fsmonitor=false", *arguments]
         try:
-            done = subprocess.run(command, cwd=self._folder, input=given, capture_output=True, env=_environment())
+            done = subprocess.run(command, cwd=self._folder, input=given, capture_output=True, env=self._environment)
         except OSError as error:
             raise ReadError(f"cannot run git: {error.strerror}") from None
         if done.returncode:
