@@ -52,8 +52,9 @@ def pairs(repo: Repo) -> list[Pair]:
 
 
 def _class_of(part: Part) -> str | None:
-    config = part.config
-    return part.class_name or (config and (config.string("_class_name") or config.string("architectures", 0)))
+    if part.class_name or (config := part.config) is None:
+        return part.class_name
+    return config.string("_class_name") or config.string("architectures", 0)
 
 
 def is_whole(repo: Repo) -> bool:
