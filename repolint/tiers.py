@@ -124,7 +124,9 @@ class RealLoad:
         run_rules(self.repo, self.settings, Tier.SMOKE, self.outcome)
         # A gate must not open on a smoke test that did not run, even if the reason was waived or only warned of.
         baseline = next((fact.data for fact in facts(self.repo, About.RUN) if fact.data["mode"] == "baseline"), None)
-        if baseline and baseline["outcome"] != "pass" and not self._errors():
+        if baseline is None and not self.outcome.troubles:
+            self.outcome.troubles.append(Skip(SMOKE, "the baseline did not run"))
+        elif baseline and (baseline["outcome"] == "skipped" or (baseline["outcome"] == "fail" and not self._errors())):
             self.outcome.troubles.append(Skip(SMOKE, baseline["note"]))
 
     def _obstacle(self, subject: Subject, variant: str | None) -> str | None:

@@ -65,21 +65,22 @@ def upload(order: Order, checker: Checker, announce: Callable[[str], None], **op
     return Upload(report, Commit(plan, announce).land(), plan)
 
 
+def _identity(finding: Finding) -> object:
+    """With the line and the evidence: an upload can break something else under the same message."""
+    return finding.rule, finding.path, finding.message, finding.line, finding.evidence
+
+
 def _check(plan: Plan, target: Target, judge: Judge) -> Report:
     touched = [*plan.added, *plan.deleted]
 
     @cache
-    def known() -> set[tuple[str, str, str]]:
+    def known() -> set[object]:
         before = judge.all_models(target._replace(folder=None), plan.remote, touched) if plan.remote else None
-        return {(item.rule, item.path, item.message) for item in before.errors} if before else set()
+        return set(map(_identity, before.errors)) if before else set()
 
     def excuse_old(finding: Finding) -> Finding:
         is_left_alone = not any(path == finding.path or path.startswith(f"{finding.path}/") for path in touched)
-        if (
-            finding.severity is Severity.ERROR
-            and is_left_alone
-            and (finding.rule, finding.path, finding.message) in known()
-        ):
+        if finding.severity is Severity.ERROR and is_left_alone and _identity(finding) in known():
             return replace(finding, severity=Severity.WARNING, inherited=True)
         return finding
 

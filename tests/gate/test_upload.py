@@ -100,6 +100,13 @@ def test_readme_alone_passes(upload):
     assert (done.outcome, findings(done)) == ("committed", [("warning", "missing-shard")])
 
 
+def test_old_error_does_not_excuse_a_new_one_with_the_same_message(upload):
+    shards = fixture("llama").sharded(WEIGHTS, 3)
+    name = HUB.host(shards.without("*-00002-of-*")).id
+    done = upload(shards.without("*.json", "*-00001-of-*", "*-00003-of-*"), name, "--delete", "*-00003-of-*")
+    assert (done.outcome, findings(done)) == ("blocked", [("error", "missing-shard")])
+
+
 def test_folder_that_is_no_model_is_blocked(upload):
     assert findings(upload(fixture("bert").without("*").with_file("train.py", "pass"), HUB.fresh_id())) == [
         ("error", "not-a-model")

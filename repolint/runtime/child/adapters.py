@@ -1,9 +1,11 @@
 """Holds adapters and LoRAs against their base's headers."""
 
 import importlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -118,8 +120,15 @@ def _attach(subject: Subject, piece: Piece, weights: Weights, model: Any) -> Mis
         results.append(load(*args, **options))
         return results[-1]
 
-    def read(*_: Any, key_mapping: dict[str, str] | None = None, **__: Any) -> dict[str, Any]:
-        return weightless.meta_tensors(weightless.merged(weights))
+    def read(_: str, **options: Any) -> Any:
+        """Through PEFT's own reader, which renames the keys of an older layout."""
+        tensors = weightless.meta_tensors(weightless.merged(weights))
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            hooks.replaced("peft.utils.save_and_load.safe_load_file", lambda *_, **__: tensors),
+        ):
+            Path(folder, "adapter_model.safetensors").touch()
+            return peft.load_peft_weights(folder, **options)
 
     try:
         with (

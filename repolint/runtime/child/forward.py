@@ -51,6 +51,8 @@ def run_model(subject: Subject, piece: Piece, model: Any, inputs: ModelInputs, m
 def run_pipeline(subject: Subject, pipeline: Any) -> None:
     progress("running the pipeline without weights")
     pipeline.set_progress_bar_config(disable=True)
+    if getattr(pipeline, "safety_checker", None) is not None:
+        pipeline.safety_checker = None  # it looks at the finished picture, which needs values
     failures = []
     for call, native in pipeline_inputs.calls(pipeline, small=False):
         try:
@@ -86,8 +88,9 @@ def _conclude(
         for failure, _ in failures:
             traceback.print_exception(failure)
     if (error := _misfit(failures)) is None:
-        reason = blame.excuse(failures[0][0]) if failures else "no inputs could be made"
-        skip(WHAT, f"inconclusive: {reason or blame.summary(failures[0][0], subject.root)}")
+        reason = next(filter(None, (blame.excuse(failure) for failure, _ in failures)), None)
+        reason = reason or (blame.summary(failures[0][0], subject.root) if failures else "no inputs could be made")
+        skip(WHAT, f"inconclusive: {reason}")
         return
     piece = culprit(error)
     place = (piece.config_path if piece else "model_index.json"), None
@@ -104,4 +107,10 @@ def _misfit(failures: Iterable[tuple[Exception, bool]]) -> Exception | None:
     if faithful and all(_is_misfit(error, True) for error in faithful):
         return faithful[0]
     refused = faithful and all(isinstance(error, TypeError | ValueError) for error in faithful)
-    return others[0] if refused and others and all(WIDTH_ERROR.search(str(error)) for error in others) else None
+    return others[0] if refused and others and all(map(_is_of_widths, others)) else None
+
+
+def _is_of_widths(error: Exception) -> bool:
+    """An autoencoder's `encode` gets our picture, whose channels may not be the ones that it takes."""
+    has_our_picture = any(frame.name == "encode" for frame in traceback.extract_tb(error.__traceback__))
+    return bool(WIDTH_ERROR.search(str(error))) and not has_our_picture

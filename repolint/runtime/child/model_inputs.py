@@ -11,6 +11,8 @@ from repolint.runtime.child import samples
 IMAGES = ("pixel_values", "flattened_patches", "image_patches")
 VIDEOS = ("pixel_values_videos",)
 SOUNDS = ("input_features", "input_values")
+# These heads shift the input into the decoder themselves, and read its output at the input's positions.
+FEED_OWN_DECODER = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 
 
 class Recipe(NamedTuple):
@@ -24,7 +26,7 @@ class ModelInputs:
         self.config, self.processor, self.given = model.config, processor, given or {}
         self.tokenizer: Any = tokenizer if tokenizer is not None else getattr(processor, "tokenizer", None)
         self.parameters = inspect.signature(model.forward).parameters
-        self.main = str(getattr(model, "main_input_name", "input_ids"))
+        self.class_name = type(model).__name__
         self.media = [kind for kind in (IMAGES, VIDEOS, SOUNDS) if any(name in self.parameters for name in kind)]
 
     def recipes(self) -> Iterator[Recipe]:
@@ -39,7 +41,8 @@ class ModelInputs:
                 yield Recipe(lambda: self._processed(video=True), one_medium, True)
         if takes_text or not self.media:
             own = [self.given["text"]] if "text" in self.given else [samples.TEXT, samples.LONG_TEXT]
-            for text in own if self.tokenizer is not None else ():
+            reads_words = self.tokenizer is not None and not hasattr(self.config, "num_codebooks")
+            for text in own if reads_words else ():
                 yield Recipe(lambda text=text: self._text(text), not self.media, not self.media)  # type: ignore[misc]
             for length in (8, 32):
                 yield Recipe(lambda length=length: self._ids(length), not self.media, False)  # type: ignore[misc]
@@ -48,6 +51,12 @@ class ModelInputs:
 
     def _finish(self, inputs: Any) -> dict[str, Any]:
         inputs = {name: value for name, value in inputs.items() if name in self.parameters or name == "input_ids"}
+        if self.class_name.endswith("ForMultipleChoice"):
+            return {name: torch.stack([value, value], dim=1) for name, value in inputs.items()}
+        # A decoder of audio codes takes several rows for each step, and starts them itself.
+        has_codebooks = hasattr(getattr(self.config, "decoder_config", None), "num_channels")
+        if self.class_name.endswith(FEED_OWN_DECODER) or has_codebooks:
+            return dict(inputs)
         if "decoder_input_ids" in self.parameters and "decoder_input_ids" not in inputs:
             start = getattr(self.config, "decoder_start_token_id", None)
             inputs["decoder_input_ids"] = torch.tensor([[start if type(start) is int else 0, 1]])

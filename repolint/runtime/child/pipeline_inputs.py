@@ -14,9 +14,10 @@ SIDES = (16, 32, 64, 128, 256)
 
 
 def calls(pipeline: Any, small: bool, given: dict[str, Any] | None = None) -> Iterator[tuple[dict[str, Any], bool]]:
-    """Calls to try in turn, each with whether it uses the pipeline's own sizes and no picture of ours."""
+    """Calls to try in turn, each with whether it uses the pipeline's own sizes, and no tensor or picture of ours."""
     parameters = inspect.signature(pipeline.__call__).parameters
-    wanted = {"num_inference_steps": 2, "prior_num_inference_steps": 2, "output_type": "pt", "clean_caption": False}
+    wanted = {"output_type": "pt", "clean_caption": False}
+    wanted |= dict.fromkeys(("num_inference_steps", "prior_num_inference_steps"), _fewest_steps(pipeline))
     wanted |= {"prompt": samples.TEXT} if _reads_text(pipeline) else _embeddings(pipeline)
     if "class_labels" in parameters and parameters["class_labels"].default is inspect.Parameter.empty:
         wanted["class_labels"] = [0]
@@ -27,19 +28,26 @@ def calls(pipeline: Any, small: bool, given: dict[str, Any] | None = None) -> It
         for frames in (9, 1) if side and "num_frames" in parameters else (None,):
             sizes = {"height": side, "width": side, "num_frames": frames, **SHORT} if side else {}
             plain = {name: value for name, value in (wanted | sizes).items() if name in parameters}
-            for media in ({}, _media(parameters, side or _native_side(pipeline, scale), frames or 9)):
+            for media in ({}, _media(pipeline, parameters, side or _native_side(pipeline, scale), frames or 9)):
                 call = plain | media | (given or {})
                 if (key := (side, sorted(call), frames)) not in seen and (
                     side or not small or not seen or "height" in parameters
                 ):
                     seen.append(key)
-                    yield call, side is None and not media
+                    yield call, side is None and not media and _reads_text(pipeline)
 
 
 def seeded(pipeline: Any, call: dict[str, Any]) -> dict[str, Any]:
     torch.manual_seed(0)
     takes_generator = "generator" in inspect.signature(pipeline.__call__).parameters
     return call | ({"generator": torch.Generator().manual_seed(0)} if takes_generator else {})
+
+
+def _fewest_steps(pipeline: Any) -> int:
+    """PNDM's Runge-Kutta start raises with fewer steps than its order."""
+    scheduler: Any = getattr(pipeline, "scheduler", None)
+    starts_slowly = hasattr(scheduler, "pndm_order") and not scheduler.config.get("skip_prk_steps")
+    return int(scheduler.pndm_order) if starts_slowly else 2
 
 
 def _reads_text(pipeline: Any) -> bool:
@@ -54,7 +62,11 @@ def _embeddings(pipeline: Any) -> dict[str, Any]:
     width = next((config[name] for name in names if type(config.get(name)) is int), 32)
     noise = torch.Generator().manual_seed(0)
     text = torch.randn(1, 8, width, generator=noise)
-    pooled = torch.randn(1, config.get("pooled_projection_dim") or width, generator=noise)
+    pooled_width = config.get("pooled_projection_dim") or width
+    if config.get("addition_embed_type") == "text_time":
+        conditions = 5 if pipeline.config.get("requires_aesthetics_score") else 6
+        pooled_width = config["projection_class_embeddings_input_dim"] - conditions * config["addition_time_embed_dim"]
+    pooled = torch.randn(1, max(1, pooled_width), generator=noise)
     inputs = {"prompt_embeds": text, "pooled_prompt_embeds": pooled, "prompt_attention_mask": torch.ones(1, 8)}
     return inputs | {f"negative_{name}": value for name, value in inputs.items()}
 
@@ -65,8 +77,19 @@ def _native_side(pipeline: Any, scale: int) -> int:
     return min(1024, size * scale) if type(size) is int and size > 0 else 256
 
 
-def _media(parameters: Any, side: int, frames: int) -> dict[str, Any]:
+def _guide_channels(pipeline: Any) -> int:
+    """A ControlNet or T2I adapter may take a sketch, or a picture with its mask, in place of three colours."""
+    for name, field in (("controlnet", "conditioning_channels"), ("adapter", "in_channels")):
+        if type(channels := getattr(getattr(pipeline, name, None), "config", {}).get(field)) is int:
+            return channels
+    return 3
+
+
+def _media(pipeline: Any, parameters: Any, side: int, frames: int) -> dict[str, Any]:
     media: dict[str, Any] = {name: samples.picture(side) for name in PICTURES if name in parameters}
+    if (channels := _guide_channels(pipeline)) != 3:
+        guide = next((name for name in ("control_image", "image") if name in parameters), None)
+        media |= {guide: torch.full((1, channels, side, side), 0.5)} if guide else {}
     if "mask_image" in parameters:
         media["mask_image"] = samples.mask(side)
     if "video" in parameters and "image" not in parameters:

@@ -15,6 +15,10 @@ from repolint.runtime.child.smoke import outputs
 from repolint.runtime.child.smoke.runnables import Pipeline, Runnable
 
 REFUSALS = ("check_inputs", "check_image", "preprocess")
+LACKING = re.compile(
+    r"NoneType|unexpected keyword|(specify|provide|pass|supply)\b|required|not be `?None|are passed|please call",
+    re.IGNORECASE,
+)
 
 
 class NoInputs(Exception):
@@ -38,6 +42,8 @@ def find_inputs(runnable: Runnable, loaded: Any, device: Any) -> dict[str, Any]:
         except Exception as error:
             if blame.is_out_of_memory(error) or blame.is_wrong_device(error):
                 raise
+            if "prompt_embeds" in arguments and WIDTH_ERROR.search(str(error)):
+                raise NoInputs("it has no text encoder, and our embeddings are not as wide as it needs") from None
             failures.append((error, inputs.faithful))
             # No size of ours changes these, and the pipeline's own sizes may take minutes.
             if (
@@ -60,14 +66,7 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def lacks_an_argument(error: Exception) -> bool:
-    text = str(error)
-    return bool(
-        re.search(
-            r"NoneType|missing \d+ required|unexpected keyword|(specify|provide|pass|supply)\b|required|cannot be None",
-            text,
-            re.IGNORECASE,
-        )
-    )
+    return bool(LACKING.search(str(error)))
 
 
 def _is_of_config(error: Exception) -> bool:

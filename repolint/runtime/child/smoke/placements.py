@@ -71,7 +71,7 @@ def _shared(module: Any) -> list[list[str]]:
 def device_map(stage: Stage) -> Any:
     runnable, device = stage.runnable, stage.device.torch
     if isinstance(runnable, TransformersModel):
-        return _split(stage)
+        return _split(stage, runnable)
     stage.require_device()
     whole = ("balanced" if device.type == "cuda" else device.type) if stage.is_pipeline else {"": device}
     loaded = runnable.load(device_map=whole)
@@ -82,20 +82,21 @@ def device_map(stage: Stage) -> Any:
     return runnable.attach(loaded)
 
 
-def _split(stage: Stage) -> Any:
+def _split(stage: Stage, runnable: TransformersModel) -> Any:
     main = "cpu" if stage.device.is_cpu else str(stage.device.torch)
-    places = _forced_map(stage.runnable.load(device_map="meta"), main)
-    loaded = stage.runnable.load(device_map=places, offload_folder=stage.folder)
+    outline = runnable.load(device_map="meta")
+    places = _forced_map(outline, main, runnable.newly_made)
+    loaded = runnable.load(device_map=places, offload_folder=stage.folder)
     used = {str(place) for place in getattr(loaded, "hf_device_map", {}).values()}
     expect(used == {main, "cpu", "disk"} and "meta" in rests_on(loaded), "the model was not split as the map says")
     # PEFT places the model anew, and would work out a map of its own.
     wrapped = {f"base_model.model.{name}": place for name, place in places.items()}
     wrapped |= {f"base_model.{name}": place for name, place in places.items()}  # as prompt tuning wraps it
     wrapped |= dict.fromkeys(("prompt_encoder", "word_embeddings"), main)
-    return stage.runnable.attach(loaded, device_map=wrapped, offload_folder=stage.folder)
+    return runnable.attach(loaded, device_map=wrapped, offload_folder=stage.folder)
 
 
-def _forced_map(model: Any, main: str) -> dict[str, str]:
+def _forced_map(model: Any, main: str, newly_made: list[str]) -> dict[str, str]:
     """Sends the blocks to the disk and the CPU in turn, and leaves the rest on the device."""
     whole = set(getattr(model, "_no_split_modules", None) or ())
     units: dict[str, Any] = {}
@@ -116,7 +117,7 @@ def _forced_map(model: Any, main: str) -> dict[str, str]:
     tied = [name for names in _shared(model) for name in names] + list(getattr(model, "all_tied_weights_keys", ()))
     tied += getattr(model, "all_tied_weights_keys", {}).values()
     free = [name for name, unit in units.items() if unit is not None and any(True for _ in unit.parameters())][1:]
-    free = [name for name in free if not any(key.startswith(f"{name}.") for key in tied)]
+    free = [name for name in free if not any(key.startswith(f"{name}.") for key in tied + newly_made)]
     blocks = [name for name in free if any(piece.isdigit() for piece in name.split("."))]
     moved = blocks if len(blocks) >= 2 else free[-2:]
     if len(moved) < 2:

@@ -127,6 +127,7 @@ class TransformersModel(Runnable):
         super().__init__(job, smoke, base)
         self.piece = next(piece for piece in base.pieces if piece.role is Role.TRANSFORMERS_MODEL)
         self.adapter: Piece | None = next((piece for piece in self.repo.pieces if piece.role is Role.ADAPTER), None)
+        self.newly_made: list[str] = []  # by the last load
         self._job = job
 
     def load(self, folder: str | None = None, **options: Any) -> Any:
@@ -137,7 +138,10 @@ class TransformersModel(Runnable):
             cls, _ = classes.transformers_class(self.base, self.piece, self.trust)
         if cls is None:
             raise CannotJudge("transformers does not have the class that the config names")
-        model = cls.from_pretrained(folder or classes.folder_of(self.base, self.piece), **self.options | options)
+        home = folder or classes.folder_of(self.base, self.piece)
+        model, info = cls.from_pretrained(home, output_loading_info=True, **self.options | options)
+        self.newly_made = sorted(info["missing_keys"])
+        _fill(model, self.newly_made)
         if self.adapter:
             adapters.resize_as_auto_peft_does(self._job, self.adapter, model)
         return model
@@ -189,6 +193,13 @@ def runnable_for(job: Job, smoke: Smoke) -> Runnable:
         return Pipeline(job, smoke, base)
     role = next(piece.role for piece in base.pieces if piece.role in MODELS)
     return (DiffusersModel if role is Role.DIFFUSERS_MODEL else TransformersModel)(job, smoke, base)
+
+
+def _fill(model: Any, names: list[str]) -> None:
+    """A parameter that the weights lack gets other values in each load, or whatever was in memory."""
+    for name, parameter in model.named_parameters():
+        if name in names and not parameter.is_meta and parameter.is_floating_point():
+            parameter.data.copy_(0.02 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0)))
 
 
 def _opened(given: dict[str, Any]) -> dict[str, Any]:
