@@ -122,7 +122,7 @@ def _softened(repo: Repo, fact: Fact, problem: Problem) -> Problem:
         for library, field in (("transformers", "transformers_version"), ("diffusers", "_diffusers_version")):
             recorded, installed = config.string(field) or "", versions(repo).get(library, "")
             try:
-                is_newer = Version(recorded) > Version(installed)
+                is_newer = Version(recorded).release[:2] > Version(installed).release[:2]  # a patch adds no feature
             except InvalidVersion:
                 continue
             if is_newer:

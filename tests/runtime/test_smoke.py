@@ -109,6 +109,13 @@ def test_sound_custom_code_passes(device):
     assert (result.verdict, result.warnings, outcomes(result)["round-trip"]) == ("pass", (), "pass")
 
 
+def test_simulation_takes_a_scalar_where_an_op_wants_a_tensor():
+    repo = planted("x = x + (x.long() & 1) % 2")
+    assert [(run.device, run.outcome) for run in smoke(repo, trust_remote_code=True, modes=["baseline"]).runs] == [
+        ("simulated", "pass")
+    ]
+
+
 def test_second_pass_must_equal_the_first():
     repo = planted("self.calls = getattr(self, 'calls', 0) + 1; x = x * self.calls")
     (error,) = smoke(repo, trust_remote_code=True, modes=["baseline"]).errors

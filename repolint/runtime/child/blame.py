@@ -14,6 +14,8 @@ from repolint.runtime.job import Piece, Subject
 
 LIBRARIES = {"torch", "transformers", "diffusers", "peft", "accelerate", "huggingface_hub"}
 CODE_PACKAGES = ("transformers_modules", "diffusers_modules")
+# Some pipelines import these if they are installed, and use them either way.
+USED_UNCHECKED = ("ftfy", "cv2", "torchvision")
 WANTED_PACKAGE = re.compile(
     r"not found in your environment: ([\w, -]+)|requires the ([\w-]+) library|pip install (?:-\S+ )*['\"`]?([\w-]+)"
     r"|`?([\w-]+)`? (?:is not installed|is required|doesn't seem to be installed)|No module named '(\w+)"
@@ -83,6 +85,8 @@ def _absent_package(error: BaseException) -> str | None:
             if top in CODE_PACKAGES or (top in LIBRARIES and top in sys.modules):
                 return None
             return top
+        if isinstance(cause, NameError) and cause.name in USED_UNCHECKED:
+            return cause.name
         if "cannot import name" in str(cause):
             return None
         if isinstance(cause, ImportError | ValueError) and (

@@ -51,6 +51,8 @@ def find_inputs(runnable: Runnable, loaded: Any, device: Any) -> dict[str, Any]:
                 and sum(_is_of_config(other) and str(other) == str(error) for other, _ in failures) > 1
             ):
                 raise
+    if excused := next((error for error, _ in failures if blame.excuse(error, weightless=False)), None):
+        raise excused
     tried = [(error, faithful) for error, faithful in failures if not _is_refusal(error)]
     for failure, faithful in tried:
         if _is_of_config(failure) or (faithful and not lacks_an_argument(failure)):

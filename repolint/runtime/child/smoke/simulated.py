@@ -88,7 +88,15 @@ class Simulation:
         if op.is_view:
             return lambda *args, **kwargs: op.redispatch(self._cpu_keys, *args, **kwargs)
 
+        # A scalar that stood for a tensor arrives as a Python number, which few ops take back.
+        takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
+        boxed = [] if takes_numbers else [n for n, arg in enumerate(op._schema.arguments) if str(arg.type) == "Tensor"]
+
         def run(*args: Any, **kwargs: Any) -> Any:
+            args = tuple(
+                torch.tensor(arg) if place in boxed and isinstance(arg, int | float) else arg
+                for place, arg in enumerate(args)
+            )
             _enforce_one_device(name, args, kwargs)
             originals: dict[int, tuple[Any, Any]] = {}
 

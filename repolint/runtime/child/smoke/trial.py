@@ -30,6 +30,9 @@ def examine(job: Job, smoke: Smoke) -> None:
     except devices.NoSuchDevice as error:
         tell(Fact(About.WRONG_USAGE, text=str(error)))
         return
+    subjects = [job.subject, *job.subject.bases.values()]
+    if device.simulation and any(w.unpacked for subject in subjects for p in subject.pieces for w in p.weights):
+        device = Device(CPU, why_cpu="a quantizer picks its kernels by device, and has none for the simulated one")
     trial = Trial(job, smoke, device)
     passed = trial.attempt("baseline")
     for mode in smoke.modes:
