@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repolint import settings
+from repolint.against import Opened
 from repolint.judging import Judge
 from repolint.report import Report
 from repolint.request import Depth, split_names
@@ -62,6 +63,7 @@ class Checker:
     def __init__(self, progress: Listener = lambda _: None, announce: Listener = lambda _: None) -> None:
         self._listeners: dict[str, Any] = {"progress": progress, "announce": announce}
         self._worker: Worker | None = None
+        self._bases: Opened = {}
 
     def __enter__(self) -> "Checker":
         return self
@@ -108,7 +110,8 @@ class Checker:
 
             worker.require_runtime(f"--{depth.tier}")
             self._worker = worker.Worker()
-        return Judge(chosen, depth, self._worker, against=None if against is None else os.fspath(against))
+        base = None if against is None else os.fspath(against)
+        return Judge(chosen, depth, self._worker, against=base, opened=self._bases)
 
 
 def _check_selection(selected: frozenset[str], depth: Depth) -> None:

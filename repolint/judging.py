@@ -96,6 +96,7 @@ class Judge:
             bytes_total=repo.files.size(*repo.files),
             catalog={library: catalog.version(library) for library in ("diffusers", "transformers")},
             tier=self.depth.tier.value,
+            against=self.against,
             consumers={name: _verdict_for(name, findings, verdict) for name in self.settings.consumers},
             **measured,
         )

@@ -63,6 +63,7 @@ class Report:
     suppressed: tuple[Suppressed, ...] = ()
     loads: tuple[LoadSummary, ...] = ()
     tier: str = "static"
+    against: str | None = None
     consumers: dict[str, Verdict] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
     memory: tuple[Memory, ...] = ()

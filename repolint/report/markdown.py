@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from repolint.report import Report
 from repolint.report.plain import plain
-from repolint.report.tables import Table, grid, memory, runs, tally
-from repolint.vocabulary import Finding, Severity
+from repolint.report.tables import Table, grid, memory, runs, shown_findings, tally
+from repolint.vocabulary import Finding
 
 MOST_BYTES = 1_000_000  # GitHub refuses a step's summary beyond 1 MiB
 LONGEST_TEXT = 500
@@ -36,7 +36,7 @@ def _blocks(report: Report, verbose: bool) -> Iterator[str]:
     commit = f" at {code(report.revision[:7])}" if report.revision else ""
     yield f"## repolint: {code(report.target)}{commit}"
     yield f"**{report.verdict.upper()}**: {tally(report, verbose)}."
-    yield from (_finding(item) for item in report.findings if verbose or item.severity is not Severity.INFO)
+    yield from map(_finding, shown_findings(report, verbose))
     if report.skipped:
         yield "\n".join(
             ["Not checked:", "", *(f"- {code(f'{skip.what}: {skip.reason}')}" for skip in report.skipped[:100])]

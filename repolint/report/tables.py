@@ -1,7 +1,8 @@
 """What the text and Markdown reports have in common: their tables, and the count of findings."""
 
 from repolint.report import Report
-from repolint.vocabulary import Verdict
+from repolint.rulebook import expand
+from repolint.vocabulary import Finding, Severity, Verdict
 from repolint.wording import count, size
 
 Table = list[list[str]]
@@ -50,6 +51,12 @@ def runs(report: Report) -> Table:
     return [["runs", "device", "outcome", "time", "device peak"], *rows] if rows else []
 
 
+def shown_findings(report: Report, verbose: bool) -> list[Finding]:
+    """Advice waits for -v, but for the changes that --against asked to see."""
+    asked_for = expand(["changes"]) if report.against else frozenset()
+    return [item for item in report.findings if verbose or item.severity is not Severity.INFO or item.rule in asked_for]
+
+
 def tally(report: Report, verbose: bool) -> str:
     notes = len(report.findings) - len(report.errors) - len(report.warnings)
     parts = [count(report.errors, "error") if report.errors else "no errors"]
@@ -59,7 +66,7 @@ def tally(report: Report, verbose: bool) -> str:
         failed_by_them = report.verdict is Verdict.FAIL and not report.errors
         parts.append(count(report.warnings, "warning") + (" (strict)" if failed_by_them else ""))
     if notes:
-        parts.append(count(notes, "note") + ("" if verbose else " (-v)"))
+        parts.append(count(notes, "note") + " (-v)" * (len(shown_findings(report, verbose)) < len(report.findings)))
     if report.suppressed:
         parts.append(f"{len(report.suppressed):,} suppressed")
     if report.skipped and report.kind != "unknown":

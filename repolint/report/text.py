@@ -23,7 +23,7 @@ class TextRenderer:
         self.width, self.colour, self.verbose = width, colour, verbose
 
     def report(self, report: Report) -> str:
-        findings = [item for item in report.findings if self.verbose or item.severity is not Severity.INFO]
+        findings = tables.shown_findings(report, self.verbose)
         blocks = [list(self._finding(finding)) for finding in findings]
         blocks.append(list(self._not_checked(report)))
         if report.loads and (self.verbose or report.errors):
@@ -60,6 +60,7 @@ class TextRenderer:
         commit = f" @ {report.revision[:7]}" if report.revision else ""
         notes = [SOURCES[report.source]]
         notes += [report.class_name or report.kind] if report.kind != "unknown" else []
+        notes += [f"against {report.against}"] if report.against else []
         return [self._paint(line) for line in self._wrap(f"{report.target}{commit} ({', '.join(notes)})")]
 
     def _finding(self, finding: Finding) -> Iterator[str]:
