@@ -130,9 +130,13 @@ def class_mismatch(repo: Repo) -> Iterator[Problem]:
 @rule(Severity.ERROR, unless=["unknown-library", "unloadable-class", "unknown-component-class"])
 def missing_component_folder(repo: Repo) -> Iterator[Problem]:
     """A component has no folder, and its files are not in the root either."""
-    if (pipeline := judged_pipeline(repo)) is None:
+    is_export = bool(repo.pipeline and repo.pipeline.export_format)
+    if (pipeline := repo.pipeline if is_export else judged_pipeline(repo)) is None:
         return
     for component in pipeline.components:
+        # Exporters rename the models' folders, and leave the scheduler's as it is.
+        if is_export and pipeline.role_of(component) is not Role.SCHEDULER:
+            continue
         name, twin = component.name, _twin_folder(repo, component.name)
         if _part(repo, component) or not (twin or classes.is_library(component.library)):
             continue

@@ -66,6 +66,10 @@ def missing_config(repo: Repo) -> Iterator[Problem]:
     """A model, scheduler or pipeline lacks its config file."""
     if repo.kind is Kind.PIPELINE and "model_index.json" not in repo.files:
         yield _absent(repo, "", "model_index.json", "the pipeline")
+    # Optimum's layout, which Transformers.js loads too. ONNX Runtime's own has a genai_config.json.
+    is_export = repo.kind is Kind.ONNX and "onnx" in repo.files.folders and "generation_config.json" in repo.files
+    if is_export and not any(name_of(path) in ("config.json", "genai_config.json") for path in repo.files):
+        yield _absent(repo, "", "config.json", "the ONNX model")
     for part in repo.parts_of(*NEED_A_CONFIG):
         if part.config_path not in repo.files:
             yield _absent(repo, part.folder, part.config_path, f"the {part.name}")

@@ -236,7 +236,8 @@ def _model_kind(files: Files, library: str, tags: set[str], chosen: bool) -> Kin
             return Kind.ADAPTER
         if any(name_of(path) == "adapter_config.json" and path.count("/") == 1 for path in files) and not full_weights:
             return Kind.ADAPTER
-        is_meant = library in ("transformers", "sentence-transformers") or "tokenizer_config.json" in files
+        saved_beside = "tokenizer_config.json" in files or "generation_config.json" in files
+        is_meant = library in ("transformers", "sentence-transformers") or saved_beside
         if has_weights(files, "", TRANSFORMERS) and is_meant:
             return Kind.TRANSFORMERS_MODEL
         return Kind.DIFFUSERS_MODEL if has_weights(files, "", DIFFUSERS) and library == "diffusers" else None

@@ -227,3 +227,11 @@ def test_saving_again_changes_nothing(tmp_path, name):
     for loader in (model, transformers.AutoProcessor):
         loader.from_pretrained(old).save_pretrained(new)
     assert told(repolint.check(new, against=old, select=["changes"])) == []
+
+
+def test_plain_changes_are_shown_without_being_asked_for(tmp_path):
+    base = str(LLAMA.write(tmp_path / "base"))
+    changed = str(LLAMA.with_json("config.json", attention_dropout=0.5).write(tmp_path / "changed"))
+    shown = CliRunner().invoke(main, ["check", changed, "--against", base]).stdout
+    assert "info[changed-config]" in shown
+    assert f"against {base}" in shown

@@ -133,3 +133,15 @@ def test_legacy_transformer_config_fits_its_successor():
 def test_absent_folder_fails_its_own_row_of_the_grid():
     cells = report(SD.without("vae")).loads[0].components
     assert [name for name, cell in cells.items() if cell != "ok"] == ["vae"]
+
+
+@pytest.mark.runtime
+def test_onnx_pipeline_still_needs_its_scheduler(tmp_path):
+    from diffusers import DDPMScheduler
+
+    export = DDPM.without("unet/*.safetensors").with_file("unet/model.onnx", b"\x08\x07")
+    assert errors(export) == []
+    assert DDPMScheduler.from_pretrained(export.write(tmp_path / "whole"), subfolder="scheduler").config
+    assert [rule for rule, _ in errors(export.without("scheduler"))] == ["missing-component-folder"]
+    with pytest.raises(OSError):
+        DDPMScheduler.from_pretrained(export.without("scheduler").write(tmp_path / "bare"), subfolder="scheduler")

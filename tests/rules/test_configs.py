@@ -75,3 +75,16 @@ def test_broken_model_config_fails_the_tokenizer_too(tmp_path):
     assert report(repo).loads[0].components == {"model": "fails", "tokenizer": "fails"}
     with pytest.raises(OSError, match="not a valid JSON"):
         AutoTokenizer.from_pretrained(repo.write(tmp_path))
+
+
+@pytest.mark.runtime
+def test_onnx_export_needs_the_config_that_optimum_reads_first(tmp_path):
+    from transformers import AutoConfig
+
+    export = fixture("llama").without("model.safetensors").with_file("onnx/model.onnx", b"\x08\x08")
+    assert report(export).errors == ()
+    assert AutoConfig.from_pretrained(export.write(tmp_path / "whole")).model_type == "llama"
+    assert only(export.without("config.json"), "missing-config").path == "config.json"
+    with pytest.raises((OSError, ValueError)):
+        AutoConfig.from_pretrained(export.without("config.json").write(tmp_path / "bare"))
+    assert report(export.without("config.json").with_file("genai_config.json", "{}")).errors == ()
