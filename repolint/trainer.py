@@ -38,9 +38,12 @@ class RepolintCallback(TrainerCallback):  # type: ignore[misc]
         self.reports: list[Report] = []
         self._ignore = sorted(expand([*_NORMAL_IN_A_CHECKPOINT, *split_names(ignore)]))
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> Any:
+    def on_save(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> Any:
         folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
-        failed = [state.is_world_process_zero and self._fails(folder)]
+        # Of a plain torch module, the Trainer saves the tensors alone.
+        is_plain = model is not None and not hasattr(getattr(model, "module", model), "save_pretrained")
+        ignore = [*self._ignore, "missing-config"] if is_plain else self._ignore
+        failed = [state.is_world_process_zero and self._fails(folder, ignore)]
         if self.stop_on_error:
             from accelerate.utils import broadcast_object_list
 
@@ -48,9 +51,9 @@ class RepolintCallback(TrainerCallback):  # type: ignore[misc]
             control.should_training_stop |= broadcast_object_list(failed)[0]
         return control
 
-    def _fails(self, folder: str) -> bool:
+    def _fails(self, folder: str, ignore: list[str]) -> bool:
         try:
-            report = check(os.path.abspath(folder), ignore=self._ignore)
+            report = check(os.path.abspath(folder), ignore=ignore)
         except UsageError as error:
             _logger.warning("%s was not checked: %s", folder, error)
             return False

@@ -122,8 +122,17 @@ def nested_weights(repo: Repo) -> Iterator[Problem]:
             at=gap.paths[0],
             help=f"move them beside {gap.part.config_path}",
             breaks=gap.loads,
-            fix=repairs.renamed(repo.files, moves) if is_only and not is_checkpoint(gap.paths[0]) else (),
+            fix=repairs.renamed(repo.files, moves) if is_only and _belong_above(repo, gap) else (),
         )
+
+
+def _belong_above(repo: Repo, gap: Gap) -> bool:
+    """Not where the weights are a checkpoint's, come with a config of their own, or do not fit the one above."""
+    own_config = f"{folder_of(gap.paths[0])}/{name_of(gap.part.config_path)}"
+    if is_checkpoint(gap.paths[0]) or own_config in repo.files:
+        return False
+    weights = [path for path in gap.paths if not path.endswith(".json")]
+    return all(_is_the_model(repo, gap, path, whole=not re.search(SHARD, path)) for path in weights)
 
 
 @rule(Severity.ERROR)

@@ -9,11 +9,20 @@ pytestmark = pytest.mark.runtime
 
 @pytest.fixture
 def train(tmp_path):
+    import torch
     import transformers
 
     from repolint.trainer import RepolintCallback
 
-    def run(grow_vocabulary=False, **options):
+    class Plain(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(3, 1)
+
+        def forward(self, input_ids, **_):
+            return {"loss": self.layer(input_ids.float()).sum()}
+
+    def run(grow_vocabulary=False, plain=False, **options):
         folder = fixture("llama").write(tmp_path / "base")
         model, tokenizer = (
             transformers.AutoModelForCausalLM.from_pretrained(folder),
@@ -27,7 +36,7 @@ def train(tmp_path):
         )
         callback, data = RepolintCallback(**options), [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 8
         trainer = transformers.Trainer(
-            model, arguments, train_dataset=data, processing_class=tokenizer, callbacks=[callback]
+            Plain() if plain else model, arguments, train_dataset=data, processing_class=tokenizer, callbacks=[callback]
         )
         return trainer.train().global_step, callback.reports
 
@@ -37,6 +46,10 @@ def train(tmp_path):
 def test_sound_checkpoints_give_no_finding(train):
     steps, reports = train(stop_on_error=True)
     assert (steps, [(report.verdict, report.warnings) for report in reports]) == (3, [("pass", ())] * 3)
+
+
+def test_plain_torch_module_needs_no_config(train):
+    assert train(plain=True, stop_on_error=True)[0] == 3
 
 
 @pytest.mark.parametrize(("stop", "steps"), [(False, 3), (True, 1)])

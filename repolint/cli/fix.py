@@ -1,5 +1,6 @@
 """`repolint fix`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -37,8 +38,12 @@ def fix(
     """
     from repolint.fix.rounds import Repairer
 
-    root = Path(folder).expanduser().resolve()
-    if not root.is_dir():
+    root = Path(os.path.realpath(os.path.expanduser(folder)))
+    if os.path.isfile(root):
+        raise UsageError(f"{folder} is a file; name the model's folder")
+    if not folder:
+        raise UsageError("the folder's name is empty; write . for the working folder")
+    if not os.path.isdir(root):
         raise UsageError(
             f"there is no folder {folder}; to repair a Hub repo, download it with `hf download --local-dir`"
         )

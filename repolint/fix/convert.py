@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repolint import limits
-from repolint.edits import Rename
 from repolint.fix import disk, journal
 from repolint.fix.disk import Refused
 from repolint.loading import Choice
-from repolint.paths import name_of
+from repolint.loading.names import WeightName
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.model import Repo
+from repolint.repo.part import Part
 from repolint.repo.repairs import index_of
 from repolint.runtime.facts import About
 from repolint.runtime.job import Conversion, Job
@@ -26,9 +26,7 @@ def pickled_checkpoints(repo: Repo) -> list[Checkpoint]:
     """Those without a safetensors twin. Shards count only once their index is there."""
     found = []
     for part in repo.plans.models:
-        entries = {
-            path: name for path, name in repo.plans.weight_names(part).items() if name.is_index or not name.shard
-        }
+        entries = _entries(repo, part)
         twinned = {name.variant for name in entries.values() if name.format == "safetensors"}
         for path, name in entries.items():
             if name.variant not in twinned:
@@ -37,18 +35,29 @@ def pickled_checkpoints(repo: Repo) -> list[Checkpoint]:
     return found
 
 
+def _entries(repo: Repo, part: Part) -> dict[str, WeightName]:
+    """The files that a load can start from."""
+    names = repo.plans.weight_names(part)
+    indexes = [repo.plans.checkpoint(part, Choice(path, True)) for path, name in names.items() if name.is_index]
+    shards = {path for index in indexes for path in index.shards}
+    return {path: name for path, name in names.items() if name.is_index or not (name.shard or path in shards)}
+
+
 def convert(root: Path, repo: Repo, checkpoint: Checkpoint, worker: Worker, progress: Callable[[str], None]) -> None:
     part, stems = checkpoint.part, checkpoint.part.stems
     assert stems is not None
     if checkpoint.absent or not checkpoint.shards:
         raise Refused("some of its shards are absent")
+    rivals = [path for path, name in _entries(repo, part).items() if name.variant == checkpoint.variant]
+    if rivals[1:]:
+        raise Refused(f"{' and '.join(rivals)} may hold different weights; remove the one that is stale")
     stem = stems.file("safetensors", checkpoint.variant).removesuffix(".safetensors")
     total = len(checkpoint.shards)
     suffixes = [f"-{number:05}-of-{total:05}" for number in range(1, total + 1)] if checkpoint.sharded else [""]
     twins = [part.path(f"{stem}{suffix}.safetensors") for suffix in suffixes]
     for source, twin in zip(checkpoint.shards, twins, strict=True):
-        disk.vet(root, Rename(twin, twin))
-        partial = (root / twin).with_name(f".{name_of(twin)}{disk.PARTIAL}")
+        disk.vet_place(root, twin)
+        partial = disk.partial_of(root / twin)
         partial.unlink(missing_ok=True)
         # A twin that an interrupted run left is verified, and never overwritten.
         exists = os.path.lexists(root / twin)

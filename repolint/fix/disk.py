@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,34 +12,102 @@ from typing import BinaryIO
 
 from repolint.edits import AddLines, Edit, Rename, RenameTensors, Rewrite
 from repolint.formats import Malformed, safetensors
-from repolint.paths import leaves_folder, name_of
+from repolint.paths import folder_of, leaves_folder, name_of
+from repolint.sources.folder import NEVER_PUBLISHED, snapshot_of
 
 PARTIAL = ".repolint-partial"
 CHUNK_BYTES = 8 * 2**20
 # A journal may have come with the repo, so it can touch only what a fix would.
 ALLOWED = {Rewrite: (".json",), AddLines: (".gitattributes",), RenameTensors: (".safetensors",), Rename: ("",)}
+LFS_LINE = r"[\w*.+-]+ filter=lfs diff=lfs merge=lfs -text"
 
 
 class Refused(Exception):
     pass
 
 
+@contextmanager
+def alone_in(root: Path) -> Iterator[None]:
+    """A second run would swap in the first one's unfinished files. Windows keeps it from touching them."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(root, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused("another `repolint fix` is at work in this folder") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        yield
+    finally:
+        os.close(handle)
+
+
 def vet(root: Path, edit: Edit) -> None:
-    paths = [edit.path, edit.new_path] if isinstance(edit, Rename) else [edit.path]
-    for path in paths:
-        hidden = [
-            piece for piece in path.replace("\\", "/").split("/") if piece.startswith(".") and piece != ".gitattributes"
-        ]
-        if not path or leaves_folder(path) or hidden or not path.endswith(ALLOWED[type(edit)]):
-            raise Refused(f"{path} is not a file that a fix may change")
-        if (root / path).parent.resolve() != (root / path).parent:
-            raise Refused(f"{path} lies behind a link, and a fix never writes through one")
-    if (
-        isinstance(edit, Rename)
-        and (root / edit.path).is_symlink()
-        and os.path.dirname(paths[0]) != os.path.dirname(paths[1])
-    ):
-        raise Refused(f"{edit.path} is a link, which a move to another folder could break")
+    vet_place(root, edit.path)
+    if not edit.path.endswith(ALLOWED[type(edit)]):
+        raise Refused(f"{edit.path} is not a file that a fix may change")
+    match edit:
+        case Rename():
+            _vet_rename(root, edit)
+        case Rewrite():
+            try:
+                json.loads(edit.text.encode())
+            except (RecursionError, ValueError):
+                raise Refused(f"the new text of {edit.path} would not be JSON in UTF-8") from None
+        case AddLines():
+            if (root / edit.path).is_symlink():
+                raise Refused(f"{edit.path} is a link, which git does not follow")
+            if not all(re.fullmatch(LFS_LINE, line) for line in edit.lines):
+                raise Refused(f"a fix adds only LFS patterns to {edit.path}")
+        case RenameTensors():
+            if not edit.names.keys().isdisjoint(edit.names.values()):
+                raise Refused(f"tensors of {edit.path} would trade names")
+
+
+def vet_place(root: Path, path: str) -> None:
+    pieces = path.replace("\\", "/").split("/")
+    is_hidden = path != ".gitattributes" and any(piece.startswith(".") for piece in pieces)
+    if not all(pieces) or not path.isprintable() or leaves_folder(path) or is_hidden:
+        raise Refused(f"{path} is not a file that a fix may change")
+    if os.path.realpath((root / path).parent) != str((root / path).parent):
+        raise Refused(f"{path} lies behind a link, and a fix never writes through one")
+    if snapshot_of(root / path):
+        raise Refused(f"{path} lies in the Hub cache, which must stay as it was downloaded")
+
+
+def _vet_rename(root: Path, edit: Rename) -> None:
+    old, new = edit
+    vet_place(root, new)
+    # Weights under a JSON file's name could be rewritten, and any file under a script's name could be run.
+    suffixes = (".json",) if old.lower().endswith(".json") else (".safetensors", ".bin")
+    if old.lower() != new.lower() and not new.endswith(suffixes):
+        raise Refused(f"{new} is not a name that a fix may give to {old}")
+    source = root / old
+    if source.is_symlink() and folder_of(old) != folder_of(new):
+        raise Refused(f"{old} is a link, which a move to another folder could break")
+    for link in _links(root):
+        target = Path(os.path.normpath(link.parent / os.readlink(link)))
+        if target.is_relative_to(source) and not link.is_relative_to(source) and link.exists():
+            raise Refused(f"{link.relative_to(root).as_posix()} links to {old}, and a new name would break it")
+
+
+def _links(folder: Path) -> Iterator[Path]:
+    for place, folders, files in os.walk(folder):
+        yield from (Path(place, name) for name in (*folders, *files) if os.path.islink(os.path.join(place, name)))
+        folders[:] = [name for name in folders if name not in NEVER_PUBLISHED and not name.startswith(".")]
+
+
+def is_shared(file: Path) -> bool:
+    return file.is_symlink() or (file.is_file() and file.stat().st_nlink > 1)
+
+
+def partial_of(file: Path) -> Path:
+    return file.with_name(f".{file.name}{PARTIAL}")
 
 
 def space_needed(root: Path, edit: Edit) -> int:
@@ -71,19 +141,29 @@ def with_lines(old: bytes, lines: tuple[str, ...]) -> bytes:
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
     """Writes beside a file and swaps, so that the old content stays until the new is safe. A link is replaced."""
-    partial = file.with_name(f".{file.name}{PARTIAL}")
+    partial = partial_of(file)
     partial.unlink(missing_ok=True)
     try:
         with open(partial, "xb") as stream:
+            if file.is_file():
+                _copy_access(file, partial)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        if file.is_file() and not file.is_symlink():
-            shutil.copymode(file, partial)
         os.replace(partial, file)
     finally:
         with suppress(OSError):
             partial.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """A run as root, as in a container, must not take a file from its owner."""
+    status = old.stat()
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(new, status.st_uid, status.st_gid)
+    with suppress(PermissionError):  # some mounts have no modes
+        new.chmod(status.st_mode & 0o777 | (0o200 if old.is_symlink() else 0))
 
 
 def is_there(file: Path) -> bool:
@@ -112,7 +192,7 @@ def _rename_tensors(file: Path, names: dict[str, str]) -> None:
         header = json.dumps(new, separators=(",", ":"), ensure_ascii=False).encode()
         header += b" " * (-len(header) % 8)
         safetensors.parse(header, size - length + len(header))
-    except (AttributeError, Malformed, ValueError):
+    except (AttributeError, Malformed, RecursionError, ValueError):
         raise Refused(f"{file.name} is no sound safetensors file") from None
     if len(new) != len(old):
         raise Refused(f"two tensors of {file.name} would get the same name")

@@ -1,8 +1,10 @@
 """A fix of several edits is written down first, so that the next run finishes what a killed one began."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 from repolint.edits import AddLines, Edit, Fix, Rename, RenameTensors, Rewrite
 from repolint.fix import disk
@@ -14,64 +16,100 @@ KINDS = {kind.__name__: kind for kind in (AddLines, Rename, RenameTensors, Rewri
 SPARE_BYTES = 2**20
 
 
-def apply(root: Path, fix: Fix) -> None:
+class Step(NamedTuple):
+    """`basis` is a digest of the text that a rewrite replaces, so that it never replaces any other."""
+
+    edit: Edit
+    basis: str
+
+
+def rehearse(root: Path, fix: Fix) -> None:
+    """Refuses what `apply` would, and writes nothing."""
     for edit in fix:
         disk.vet(root, edit)
         if isinstance(edit, Rename) and disk.is_there(root / edit.new_path):
             raise Refused(f"{edit.new_path} exists, and a fix never overwrites a file")
     _require_space(root, fix)
-    _write(root, fix)
-    _finish(root, fix)
 
 
-def pending(root: Path) -> Fix:
-    """What an earlier run left undone."""
-    if not (root / NAME).is_file():
-        return ()
+def apply(root: Path, fix: Fix) -> None:
+    rehearse(root, fix)
+    steps = [Step(edit, _basis(root, edit)) for edit in fix]
+    _write(root, steps)
     try:
-        return tuple(_edit(*row) for row in json.loads((root / NAME).read_bytes()))
+        disk.carry_out(root, fix[0])
+    except (OSError, Refused):
+        (root / NAME).unlink()  # nothing has changed, so it need not hold up other repairs
+        raise
+    _finish(root, steps, done=1)
+
+
+def exists(root: Path) -> bool:
+    return (root / NAME).is_file()
+
+
+def pending(root: Path) -> list[Step]:
+    """What an earlier run left undone."""
+    if not exists(root):
+        return []
+    try:
+        steps = [_step(*row) for row in json.loads((root / NAME).read_bytes())]
+        if not steps:
+            raise ValueError
     except (KeyError, RecursionError, TypeError, ValueError):
-        raise Refused(f"{NAME} is not a journal that repolint wrote; delete it") from None
+        raise Refused(f"{NAME} is not a journal that repolint wrote") from None
+    for step in steps:
+        disk.vet(root, step.edit)
+    return steps
 
 
-def resume(root: Path) -> Fix:
-    if fix := pending(root):
-        _require_space(root, fix)
-        _finish(root, fix)
-    return fix
+def resume(root: Path, steps: list[Step]) -> None:
+    for step in steps:
+        disk.partial_of(root / step.edit.path).unlink(missing_ok=True)
+    _require_space(root, tuple(step.edit for step in steps))
+    _finish(root, steps)
 
 
 def _require_space(root: Path, fix: Fix) -> None:
-    for edit in fix:
-        disk.vet(root, edit)
-        (root / edit.path).with_name(f".{Path(edit.path).name}{disk.PARTIAL}").unlink(missing_ok=True)
-    # A file is replaced before the next is begun. A link frees nothing when it is.
-    sizes = [(disk.space_needed(root, edit), (root / edit.path).is_symlink()) for edit in fix]
-    needed = max(amount for amount, _ in sizes) + sum(amount for amount, is_link in sizes if is_link) + SPARE_BYTES
+    # A file is replaced before the next is begun. One that has another name frees nothing when it is.
+    sizes = [(disk.space_needed(root, edit), disk.is_shared(root / edit.path)) for edit in fix]
+    kept = sum(amount for amount, is_shared in sizes if is_shared)
+    needed = max((amount for amount, is_shared in sizes if not is_shared), default=0) + kept + SPARE_BYTES
     if needed > (free := shutil.disk_usage(root).free):
         raise Refused(f"it needs {size(needed)} of free disk space, and there is {size(free)}")
 
 
-def _finish(root: Path, fix: Fix) -> None:
-    for position, edit in enumerate(fix):
+def _finish(root: Path, steps: list[Step], done: int = 0) -> None:
+    for position, (edit, basis) in enumerate(steps[done:], done):
+        # A rewrite that is done must be struck off before a later edit moves its file away.
+        if position and isinstance(steps[position - 1].edit, Rewrite):
+            _write(root, steps[position:])
+        now = _basis(root, edit)
+        if isinstance(edit, Rewrite) and now not in (basis, _digest(edit.text.encode())):
+            raise Refused(f"{edit.path} has changed since the repair began")
         disk.carry_out(root, edit)
-        # A rewrite must not be repeated once a later edit has moved its file away.
-        if isinstance(edit, Rewrite) and fix[position + 1 :]:
-            _write(root, fix[position + 1 :])
     (root / NAME).unlink()
 
 
-def _write(root: Path, fix: Fix) -> None:
+def _basis(root: Path, edit: Edit) -> str:
+    file = root / edit.path
+    return _digest(file.read_bytes()) if isinstance(edit, Rewrite) and file.is_file() else ""
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _write(root: Path, steps: list[Step]) -> None:
     with disk.replacing(root / NAME) as stream:
-        stream.write(json.dumps([[type(edit).__name__, *edit] for edit in fix]).encode())
+        stream.write(json.dumps([[type(edit).__name__, *edit, basis] for edit, basis in steps]).encode())
 
 
-def _edit(kind: str, path: str, change: object) -> Edit:
+def _step(kind: str, path: str, change: object, basis: str) -> Step:
     strings = (
         [*change, *change.values()] if isinstance(change, dict) else change if isinstance(change, list) else [change]
     )
     wanted = {AddLines: list, RenameTensors: dict}.get(KINDS[kind], str)
-    if not isinstance(change, wanted) or not all(isinstance(item, str) for item in (path, *strings)):
+    if not isinstance(change, wanted) or not all(isinstance(item, str) for item in (path, basis, *strings)):
         raise ValueError
-    edit: Edit = KINDS[kind](path, tuple(change) if isinstance(change, list) else change)
-    return edit
+    return Step(KINDS[kind](path, tuple(change) if isinstance(change, list) else change), basis)

@@ -1,18 +1,20 @@
 """Checks and repairs in turns, since one repair can uncover the next fault."""
 
+import os
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 from repolint.edits import Fix, Rename
 from repolint.engine import Outcome, Raised, run_rules
-from repolint.fix import diff, journal
+from repolint.fix import diff, disk, journal
 from repolint.fix.disk import Refused
 from repolint.repo.model import Repo
 from repolint.rulebook import expand
 from repolint.settings import Settings
 from repolint.sources.folder import Folder
 from repolint.sources.git_index import GitIndex
-from repolint.vocabulary import ReadError, Severity, Source, Tier
+from repolint.vocabulary import ReadError, Severity, Source, Tier, UsageError
 
 MOST_ROUNDS = 12
 Say = Callable[[str], None]
@@ -26,6 +28,7 @@ class Repairer:
         self.done = 0
         self.stuck = False
         self._tried: set[str] = set()
+        self._has_git = os.path.exists(root / ".git")
 
     def run(self, to_safetensors: bool, progress: Say) -> None:
         if to_safetensors:
@@ -33,14 +36,24 @@ class Repairer:
 
             require_runtime("--to-safetensors")
         try:
+            with nullcontext() if self._dry_run else disk.alone_in(self._root):
+                self._work(to_safetensors, progress)
+        except (OSError, ReadError, Refused) as error:
+            self._give_up(error)
+
+    def _work(self, to_safetensors: bool, progress: Say) -> None:
+        try:
             self._resume()
-            self._repair()
-            if to_safetensors and not self.stuck:
+            if not journal.exists(self._root):
+                self._repair()
+            if to_safetensors and not journal.exists(self._root):
                 self._convert(progress)
                 if not self._dry_run:
                     self._repair()
         except (OSError, ReadError, Refused) as error:
             self._give_up(error)
+        if self.stuck and journal.exists(self._root):
+            self._say(f"Run `repolint fix` again to finish that repair, or delete {journal.NAME} to abandon it.")
 
     def _convert(self, progress: Say) -> None:
         from repolint.fix.convert import convert, pickled_checkpoints
@@ -58,7 +71,7 @@ class Repairer:
                     self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
-        self._say(f"  not done: {error.strerror if isinstance(error, OSError) else error}")
+        self._say(f"  not done: {getattr(error, 'strerror', None) or error}")
         self.stuck = True
 
     def _repair(self) -> None:
@@ -77,22 +90,26 @@ class Repairer:
                     self._tried.add(repr(fix))
                     touched |= paths
                     self._apply(f"{item.rule.name}: {item.problem.message}", fix)
-            if not touched or self._dry_run or journal.pending(self._root):
+            if not touched or self._dry_run or journal.exists(self._root):
                 return
 
     def _resume(self) -> None:
-        if fix := journal.pending(self._root):
+        if steps := journal.pending(self._root):
             self._say(f"{'would finish' if self._dry_run else 'finishing'} a repair that was interrupted")
-            self._show(fix)
+            self._show(tuple(step.edit for step in steps))
             if not self._dry_run:
-                journal.resume(self._root)
+                journal.resume(self._root, steps)
             self.done += 1
 
     def _fixable(self) -> Iterator[Raised]:
         everything = self._settings._replace(select=None)
         found = self._found(Folder(self._root), everything)
-        if (self._root / ".git").exists():
-            found += self._found(GitIndex(self._root), everything._replace(select=expand(["git"])))
+        if self._has_git:
+            try:
+                found += self._found(GitIndex(self._root), everything._replace(select=expand(["git"])))
+            except (ReadError, UsageError) as error:
+                self._has_git = False
+                self._say(f"LFS patterns were not checked: {str(error).partition('checkout: ')[2] or error}")
         for item in found:
             is_wanted = item.rule.name in self._named if self._named else item.severity is Severity.ERROR
             if item.problem.fix and is_wanted and not self._is_done(item.problem.fix):
@@ -112,13 +129,12 @@ class Repairer:
         )
 
     def _apply(self, title: str, fix: Fix) -> None:
-        if journal.pending(self._root) and not self._dry_run:
+        if journal.exists(self._root):
             return
         self._say(f"{'would fix' if self._dry_run else 'fixing'} {title}")
-        self._show(fix)
         try:
-            if not self._dry_run:
-                journal.apply(self._root, fix)
+            self._show(fix)
+            (journal.rehearse if self._dry_run else journal.apply)(self._root, fix)
             self.done += 1
         except (OSError, Refused) as error:
             self._give_up(error)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ def reencoded(files: Files, path: str) -> Fix:
     data = files.data(path) or b""
     try:
         text = data.decode(json.detect_encoding(data))
-        text = re.sub(rf"({STRING})|,(?=\s*[}}\]])", lambda match: match[1] or "", text)
+        # The closing quote is optional, or a string that never ends would be scanned once for each quote in it.
+        text = re.sub(rf"({STRING}?)|,(?=\s*[}}\]])", lambda match: match[1] or "", text)
         json_file.parse(path, text.encode())
     except (Malformed, UnicodeError):
         return ()
@@ -47,6 +49,10 @@ def renamed(files: Files, moves: Mapping[str, str]) -> Fix:
     moves = {old: new for old, new in moves.items() if old != new}
     if len(set(moves.values())) < len(moves) or any(new in files or new in files.folders for new in moves.values()):
         return ()
+    # Of two names that differ only in letter case, either could be the one that is meant.
+    spellings = Counter(path.lower() for path in (*files, *files.folders))
+    if any(spellings[old.lower()] > 1 for old in moves):
+        return ()
     names = {name_of(old): name_of(new) for old, new in moves.items()}
     indexes = [index for old in moves if old.endswith(".json") and (index := files.json(old))]
     return (*(edit for index in indexes for edit in _respelt(index, names)), *(Rename(*move) for move in moves.items()))
@@ -69,8 +75,15 @@ def index_of(files: Files, path: str, shards: Sequence[str]) -> Fix:
         weight_map |= dict.fromkeys(tensors, name_of(shard))
         total += sum(math.prod(shape) * BITS.get(dtype, 8) // 8 for dtype, shape in tensors.values())
     metadata = (old.mapping("metadata") if (old := files.json(path)) else {}) | {"total_size": total}
-    index = {"metadata": metadata, "weight_map": dict(sorted(weight_map.items()))}
-    return (Rewrite(path, json.dumps(index, indent=2) + "\n"),) if weight_map else ()
+    index = (old.mapping() if old else {}) | {"metadata": metadata, "weight_map": dict(sorted(weight_map.items()))}
+    return (Rewrite(path, _laid_out(index, old.text if old else '{\n  "": 0}\n')),) if weight_map else ()
+
+
+def _laid_out(value: Any, like: str) -> str:
+    """JSON with the indentation, line ends, escaping and ending of another text."""
+    indent = re.match(r"\s*\{\r?\n([ \t]*)", like)
+    text = json.dumps(value, indent=indent[1] if indent else None, ensure_ascii=like.isascii())
+    return text.replace("\n", "\r\n" if "\r\n" in like else "\n") + like[len(like.rstrip()) :]
 
 
 def with_tensors_renamed(checkpoint: Checkpoint, names: Sequence[str], rename: Callable[[str], str]) -> Fix:

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -76,10 +77,20 @@ def test_warning_is_repaired_only_when_its_rule_is_selected(tmp_path):
         fixture("bert").copied(WEIGHTS, "a.safetensors").renamed(WEIGHTS, "b.safetensors"),
         fixture("bert").copied(WEIGHTS, "a/model.safetensors").renamed(WEIGHTS, "b/model.safetensors"),
         fixture("bert").renamed(WEIGHTS, "small.safetensors").with_json("config.json", hidden_size=24),
+        fixture("bert").renamed(WEIGHTS, "a/model.safetensors").with_json("config.json", hidden_size=24),
+        fixture("bert").renamed(WEIGHTS, "a/model.safetensors").copied("config.json", "a/config.json"),
         fixture("llama").sharded(WEIGHTS, 3).without(INDEX, "*00002-of*"),
         fixture("sd").renaming_tensors("unet/diffusion_pytorch_model.safetensors", "^", "model.diffusion_model."),
     ],
-    ids=["two files", "two folders", "another model's weights", "a shard short", "the original layout"],
+    ids=[
+        "two files",
+        "two folders",
+        "another model's weights",
+        "another model's, nested",
+        "a nested model",
+        "a shard short",
+        "the original layout",
+    ],
 )
 def test_it_never_guesses(repo, tmp_path):
     assert errors(repo)
@@ -158,12 +169,115 @@ def test_disk_that_fills_midway(tmp_path, monkeypatch):
         ["Rename", "README.md", ".git/config"],
         ["Rename", "README.md", WEIGHTS],
         ["Rewrite", 1],
+        ["Rewrite", "config.json", "{}"],
+        ["Rewrite", "a\0.json", "{}"],
+        ["Rewrite", "a.json", '"\ud800"'],
+        ["Rename", WEIGHTS, "soon-rewritten.json"],
+        ["Rename", "README.md", "setup.py"],
+        ["AddLines", ".gitattributes", ["* filter=other"]],
+        ["RenameTensors", WEIGHTS, {"a": "b", "b": "a"}],
     ],
 )
 def test_journal_that_came_with_the_repo_can_do_no_more_than_a_fix(step, tmp_path):
-    repo = fixture("bert").with_file(journal.NAME, [step])
+    repo = fixture("bert").with_file(journal.NAME, json.dumps([[*step, ""]]))
     assert run_fix(repo.write(tmp_path / "repo")).exit_code == 3
     assert contents(tmp_path) == {f"repo/{path}": data for path, data in as_bytes(repo).items()}
+
+
+def test_dry_run_quotes_no_file_that_a_foreign_journal_names(tmp_path):
+    repo = fixture("bert").with_file(".env", "private").with_file(journal.NAME, [["Rewrite", ".env", "{}", ""]])
+    result = run_fix(repo.write(tmp_path), "--dry-run")
+    assert (result.exit_code, "private" in result.stdout) == (3, False)
+
+
+def test_edit_made_after_an_interruption_is_kept(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "carry_out", interrupt)
+        run_fix(fixture("bert").encoded("config.json", "utf-8-sig").write(tmp_path))
+    edited = fixture("bert").with_json("config.json", note="mine").bytes("config.json")
+    (tmp_path / "config.json").write_bytes(edited)
+    assert f"delete {journal.NAME}" in run_fix(tmp_path).stdout
+    assert (tmp_path / "config.json").read_bytes() == edited
+
+
+def test_repair_that_cannot_begin_holds_up_no_other(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "rename", refuse)
+    repo = fixture("sd").renamed("text_encoder", "Text_Encoder").encoded("vae/config.json", "utf-8-sig")
+    files = fixed(repo, tmp_path).files
+    assert (journal.NAME in files, files["vae/config.json"]) == (False, fixture("sd").bytes("vae/config.json"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that tells letter case apart")
+def test_two_spellings_of_a_folder_are_not_chosen_between():
+    repo = fixture("ddpm").renamed("unet", "UNet").copied("UNet/config.json", "Unet/config.json")
+    assert not any(finding.fixable for finding in report(repo).findings)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs flock")
+def test_second_run_at_the_same_time_is_refused(tmp_path):
+    with disk.alone_in(WRAPPED.write(tmp_path)):
+        assert (run_fix(tmp_path).exit_code, contents(tmp_path)) == (3, as_bytes(WRAPPED))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that tells letter case apart")
+@pytest.mark.parametrize("options", [(), ("--dry-run",)])
+def test_rename_that_would_break_a_link_is_refused(tmp_path, options):
+    fixture("ddpm").renamed("unet", "UNet").write(tmp_path)
+    (tmp_path / "notes.json").symlink_to("UNet/config.json")
+    assert "would break it" in run_fix(tmp_path, *options).stdout
+    assert (tmp_path / "notes.json").exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs modes")
+def test_hard_link_stays_as_it_was_and_the_mode_is_kept(tmp_path):
+    repo = fixture("bert").encoded("config.json", "utf-8-sig")
+    config = repo.write(tmp_path / "repo") / "config.json"
+    config.chmod(0o440)
+    os.link(config, tmp_path / "other")
+    assert run_fix(config.parent).exit_code == 0
+    assert (config.stat().st_mode & 0o777, (tmp_path / "other").read_bytes()) == (0o440, repo.bytes("config.json"))
+
+
+def test_rebuilt_index_keeps_its_layout_and_other_keys(tmp_path):
+    repo = fixture("llama").sharded(WEIGHTS, 2)
+    index = json.loads(fixed(repo.without(INDEX), tmp_path / "fresh").bytes(INDEX)) | {"note": "é"}
+    text = json.dumps(index, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+    stale = repo.with_file(INDEX, text.replace("-of-00002", "-of-00003").encode())
+    assert fixed(stale, tmp_path / "stale").bytes(INDEX) == text.encode()
+
+
+def test_diff_of_a_long_line_shows_the_change_and_no_control_character(tmp_path):
+    text = json.dumps(json.loads(fixture("bert").bytes("config.json")))[:-1] + ', "note": "\x9b2J",}'
+    output = run_fix(fixture("bert").with_file("config.json", text.encode()).write(tmp_path), "--dry-run").stdout
+    assert '"\\x9b2J",}\n' in output
+
+
+def test_string_that_never_ends_is_not_scanned_again_and_again():
+    assert errors(fixture("bert").with_file("config.json", '{"a": "' + '\\"' * 300_000))
+
+
+def test_broken_git_folder_holds_up_no_repair(tmp_path):
+    result = run_fix(WRAPPED.with_file(".git", "gitdir: gone").write(tmp_path))
+    assert (result.exit_code, "LFS patterns were not checked" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("target", ["", "acme/sketch", __file__, "~nobody-at-all/x", "x" * 5000], ids=range(5))
+def test_target_that_is_no_folder_is_a_usage_error(target):
+    assert run_fix(target).exit_code == 2
+
+
+@pytest.mark.runtime
+def test_to_safetensors_does_not_choose_between_two_pickles(tmp_path):
+    name = "pytorch_model.bin"
+    single = fixture("bert").pickled(WEIGHTS, name).without(WEIGHTS)
+    repo = single.sharded(name, 2).with_file(name, single.bytes(name))
+    assert fixed(repo, tmp_path, "--to-safetensors").files.keys() == repo.files.keys()
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -22,6 +22,8 @@ def convert(subject: Subject, order: Conversion) -> None:
         tensors = torch.load(order.source, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(order.source))
         if not isinstance(tensors, dict) or not all(torch.is_tensor(tensor) for tensor in tensors.values()):
             raise ValueError("it holds more than a flat map of tensors")
+        if not tensors:
+            raise ValueError("it holds no tensors")
         for copy, original in _tied(subject, order.piece).items():
             if copy in tensors and original in tensors and _is_same(tensors[copy], tensors[original]):
                 del tensors[copy]
