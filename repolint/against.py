@@ -22,7 +22,7 @@ def open_base(
     try:
         place, commit = _locate(typed, target)
         try:
-            source = _open(place, commit, opened)
+            source = _open(place._replace(cached=target.cached), commit, opened)
             own = target.subfolder
             folder = place.subfolder or (own if any(path.startswith(f"{own}/") for path in source.files) else "")
             is_revision = folder == own and (bool(commit) or (bool(place.repo_id) and place.repo_id == target.repo_id))

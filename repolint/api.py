@@ -31,6 +31,7 @@ def check(
     strict: bool = False,
     config: str | os.PathLike[str] | bool = True,
     staged: bool = False,
+    cache: bool = True,
     consumers: Iterable[str] = (),
     against: str | os.PathLike[str] | None = None,
     deep: bool = False,
@@ -79,9 +80,10 @@ class Checker:
         revision: str | None = None,
         subfolder: str | None = None,
         staged: bool = False,
+        cache: bool = True,
         **options: Any,
     ) -> Report:
-        place = parse_target(os.fspath(target), revision, subfolder, staged)
+        place = parse_target(os.fspath(target), revision, subfolder, staged)._replace(cached=cache)
         judge = self.judge(place.folder, **options)
         return judge.safely(place, lambda: (judge.all_models if staged else judge.one)(place, open_source(place)))
 

@@ -1,10 +1,12 @@
 """Points every client at the loopback Hub and at scratch caches, before any of them is imported."""
 
 import atexit
+import itertools
 import os
 import shutil
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.hub import HUB
@@ -32,3 +34,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def own_content_cache(monkeypatch):
+    """Fixtures share their content, so one test's cached reads would hide the faults that the next one plants."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.join(SCRATCH, f"cache{next(NUMBERS)}"))

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -39,8 +40,8 @@ def github_action() -> None:
     else:
         options = check.make_context("check", arguments).params
         output = Output.taken_from(options)
-        reports = check_each([*targets, *options.pop("targets")], options)
-        status, commit = exit_status(reports), reports[0].revision or ""
+        reports = _check([*targets, *options.pop("targets")], options)
+        status, commit = exit_status(reports), (reports[0].revision or "") if reports else ""
     emit(Output("github", None, output.verbose).render(reports))
     if closing:
         emit(command("error" if status else "notice", [closing], title="upload") + "\n")
@@ -54,6 +55,16 @@ def github_action() -> None:
     Output("sarif", sarif, True).write(reports)
     _append("GITHUB_OUTPUT", _outputs(reports, commit, sarif))
     raise SystemExit(status)
+
+
+def _check(targets: list[str], options: dict[str, Any]) -> list[Report]:
+    from repolint import fleet
+
+    if (file := options.pop("targets_from")) is not None:
+        targets = [*(target for target in targets if target != "."), *fleet.read_list(file)]
+    names, troubles = fleet.expanded(targets)
+    names = fleet.share_of(names, options.pop("shard"))
+    return [*troubles, *(check_each(names, options) if names else ())]
 
 
 def _input(name: str) -> str:

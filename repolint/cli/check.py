@@ -10,6 +10,7 @@ from repolint.cli.options import Output, shared_options
 from repolint.cli.terminal import StatusLine, emit, exit_status, text_renderer
 from repolint.judging import unread
 from repolint.report import Report
+from repolint.sources.target import PATTERN
 from repolint.vocabulary import TargetNotFound
 
 
@@ -18,15 +19,27 @@ from repolint.vocabulary import TargetNotFound
 @click.option("--revision", help="The branch, tag or commit of a Hub repo.")
 @click.option("--subfolder", help="Check the model in this folder of the target.")
 @click.option("--staged", is_flag=True, help="Check what git would commit, not the folder as it lies.")
+@click.option("--targets-from", metavar="FILE", help="Also check the targets in this file, one a line; - for stdin.")
+@click.option("--shard", metavar="K/N", help="Check only the Kth of N parts of the targets.")
+@click.option(
+    "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor fill the cache of Hub reads."
+)
 @shared_options
-def check(targets: tuple[str, ...], **options: Any) -> None:
+def check(targets: tuple[str, ...], targets_from: str | None, shard: str | None, **options: Any) -> None:
     """Check model repos.
 
     A TARGET is a folder (by default "."), org/model, org/model@revision, hf://org/model or a Hub URL.
+    'org/*' stands for all of an owner's models.
 
     Exit status: 0 pass, 1 errors, 2 wrong usage or no such target, 3 incomplete.
     """
     output = Output.taken_from(options)
+    if targets_from is not None or shard is not None or any(map(PATTERN.fullmatch, targets)):
+        from repolint.cli.fleet import check_fleet
+        from repolint.fleet import read_list
+
+        listed = [] if targets_from is None else read_list(targets_from)
+        raise SystemExit(check_fleet([*targets, *listed] or ["."], shard, options, output))
     if output.form == "text" and output.file is None and len(targets) > 1:
         renderer = text_renderer(output.verbose)
         reports = check_each(targets, options, lambda report: emit(f"{renderer.report(report)}\n"))

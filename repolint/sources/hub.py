@@ -7,15 +7,21 @@ from contextlib import suppress
 from urllib.parse import quote
 
 import httpx2
+from huggingface_hub import is_offline_mode
 
 from repolint import limits
+from repolint.sources.content_cache import ContentCache
 from repolint.sources.hub_client import HubClient, ShortReply
 from repolint.vocabulary import Entry, ReadError, Span, TargetNotFound
 
 
 class Hub:
-    def __init__(self, repo_id: str, revision: str | None) -> None:
+    def __init__(self, repo_id: str, revision: str | None, cache: ContentCache | None = None) -> None:
+        self._cache = cache
         self._client = HubClient(repo_id)
+        # A gated repo must be reported as gated, even if another repo has put the same content in the cache.
+        self._access_key = ascii((self._client.endpoint, repo_id, self._client.is_signed_in))
+        self._is_open = cache is not None and cache.get(self._access_key) is not None
         self._api = f"{self._client.endpoint}/api/models/{repo_id}"
         self._fetched: dict[str, list[tuple[int, bytes]]] = {}
         self._failed: dict[str, ReadError] = {}
@@ -80,6 +86,20 @@ class Hub:
         return None
 
     def _fetch(self, span: Span) -> None:
+        entry = self.files[span.path]
+        cache = self._cache if isinstance(entry.content_id, str) and entry.content_id else None
+        # A mirror's word for an id's content holds for that mirror alone.
+        key = ascii((self._client.endpoint, entry.content_id, entry.size, span.start, span.length))
+        if (data := cache.get(key) if cache and self._is_open else None) is None:
+            data = self._download(span)
+            if cache:
+                cache.put(key, data)
+                if not self._is_open:
+                    self._is_open = True
+                    cache.put(self._access_key, b"")
+        self._fetched.setdefault(span.path, []).append((span.start, data))
+
+    def _download(self, span: Span) -> bytes:
         if span.path in self._failed:
             raise self._failed[span.path]
         url = f"{self._client.endpoint}/{self._client.repo_id}/resolve/{self.revision}/{quote(span.path)}"
@@ -87,11 +107,10 @@ class Hub:
         if span.length < self.files[span.path].size:
             headers = {"Range": f"bytes={span.start}-{span.start + span.length - 1}", "Accept-Encoding": "identity"}
         try:
-            data = self._client.get(url, lambda reply: self._take(reply, span), **headers)
+            return self._client.get(url, lambda reply: self._take(reply, span), **headers)
         except (ReadError, TargetNotFound) as error:
             self._failed[span.path] = ReadError(str(error))
             raise self._failed[span.path] from None
-        self._fetched.setdefault(span.path, []).append((span.start, data))
 
     def _take(self, reply: httpx2.Response, span: Span) -> bytes:
         """The span's bytes, without reading on where the server sends more."""
@@ -114,3 +133,23 @@ class Hub:
         if len(data) < end:
             raise ShortReply(f"it sent only part of {span.path}")
         return bytes(data[skip:end])
+
+
+def models_of(owner: str) -> list[str]:
+    """The ids of a user's or an organisation's models."""
+    if is_offline_mode():
+        raise ReadError(f"offline mode is on, so the models of {owner} cannot be listed")
+    client = HubClient(owner)
+    names: dict[str, None] = {}
+    url: str | None = f"{client.endpoint}/api/models?author={owner}&limit=1000"
+    while url:
+        rows, url = client.json(url)
+        known = len(names)
+        try:
+            names |= dict.fromkeys(row["id"] for row in rows if row["id"].lower().startswith(f"{owner.lower()}/"))
+        except (AttributeError, LookupError, TypeError):
+            raise ReadError(f"the server at HF_ENDPOINT did not list the models of {owner} as the Hub does") from None
+        if len(names) > limits.FLEET_REPOS or (url and rows and len(names) == known):
+            raise ReadError(f"the list of {owner}'s models repeats itself, or runs past {limits.FLEET_REPOS:,}")
+        url = url if rows else None
+    return list(names)

@@ -29,6 +29,7 @@ class HubClient:
         self.repo_id = repo_id
         self.endpoint = constants.ENDPOINT.rstrip("/")
         self._headers = build_hf_headers(library_name="repolint", library_version=__version__)
+        self.is_signed_in = "authorization" in self._headers
         token = self._headers.get("authorization", "")
         if not (token.isascii() and token.isprintable()):
             raise ReadError("the Hub token holds characters that no token has; check HF_TOKEN")
@@ -81,12 +82,12 @@ class HubClient:
         return self.get(url, consume)
 
     def _rate_limited(self, wait: float) -> str:
-        advice = "" if "authorization" in self._headers else ", or set HF_TOKEN for a higher limit"
+        advice = "" if self.is_signed_in else ", or set HF_TOKEN for a higher limit"
         return f"the Hub's rate limit is reached; try again in {max(1, round(wait))} s{advice}"
 
     def _refused(self, reply: httpx2.Response) -> Exception:
         code, message = reply.headers.get("X-Error-Code"), reply.headers.get("X-Error-Message", "")
-        signed_in = "authorization" in self._headers
+        signed_in = self.is_signed_in
         if code == "GatedRepo":
             step = "your account has no access yet; request it" if signed_in else "set HF_TOKEN and request access"
             self._refusal = ReadError(f"{self.repo_id} is gated: {step} on the repo's page")

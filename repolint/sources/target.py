@@ -19,6 +19,7 @@ HUB_PAGE = re.compile(
     r"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/]+)(?:/(?P<folder>.*))?"
     r"|/discussions/(?P<pull>\d+)(?:/files)?)?"
 )
+PATTERN = re.compile(rf"(?:hf://)?(?P<owner>{NAME})/(?P<name>[\w.-]*[*?][\w.*?-]*)")
 CREDENTIALS = re.compile(r"^(\s*https?://)[^/]*@")
 HUB_HOSTS = {"huggingface.co", "www.huggingface.co", "hf.co"}
 
@@ -30,6 +31,7 @@ class Target(NamedTuple):
     revision: str | None = None
     subfolder: str = ""
     staged: bool = False
+    cached: bool = False  # whether reads from the Hub go through the user's cache
 
     @property
     def source(self) -> str:
@@ -68,9 +70,10 @@ def open_source(target: Target) -> Source:
         from repolint.sources.hub_cache import HubCache
 
         return HubCache(target.repo_id, target.revision)
+    from repolint.sources.content_cache import user_cache
     from repolint.sources.hub import Hub
 
-    return Hub(target.repo_id, target.revision)
+    return Hub(target.repo_id, target.revision, user_cache() if target.cached else None)
 
 
 def _local(typed: str) -> Target | None:

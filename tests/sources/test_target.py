@@ -37,7 +37,7 @@ def empty_working_folder(tmp_path, monkeypatch):
     ],
 )
 def test_spellings_of_a_hub_repo(typed, meant):
-    assert parse_target(typed) == (typed, None, *meant, False)
+    assert parse_target(typed)[:5] == (typed, None, *meant)
 
 
 @pytest.mark.parametrize(

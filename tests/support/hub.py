@@ -63,6 +63,8 @@ class Handler(Writes, BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         self.query = parse_qs(url.query)
+        if url.path == "/api/models":
+            return self.models(self.query["author"][0])
         routes = ((name, pattern.fullmatch(url.path)) for name, pattern in ROUTES.items())
         self.route, match = next(((name, match) for name, match in routes if match), (None, None))
         self.repo = repo = self.server.repos.get(match["id"]) if match else None
@@ -85,6 +87,12 @@ class Handler(Writes, BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         self.do_GET()
+
+    def models(self, owner):
+        names = [name for name in self.server.repos if name.startswith(f"{owner}/")]
+        end = (start := int(self.query.get("cursor", ["0"])[0])) + 4
+        link = {"Link": f'<{self.server.url}/api/models?author={owner}&cursor={end}>; rel="next"'}
+        self.reply(200, [{"id": name} for name in names[start:end]], **(link if end < len(names) else {}))
 
     def refs(self, _files):
         rows = [
@@ -158,9 +166,9 @@ class LoopbackHub(ThreadingHTTPServer):
     def fresh_id(self):
         return f"acme/model{next(self._numbers)}"
 
-    def host(self, repo, **options):
+    def host(self, repo, repo_id=None, **options):
         """Serves a fixture, or a mapping of paths to bytes, under a fresh id."""
-        hosted = HostedRepo(self.fresh_id(), **options)
+        hosted = HostedRepo(repo_id or self.fresh_id(), **options)
         hosted.push(repo if isinstance(repo, dict) else {path: repo.bytes(path) for path in repo.files})
         self.repos[hosted.id] = hosted
         return hosted

@@ -1,0 +1,91 @@
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from click.testing import CliRunner
+
+from repolint import fleet
+from repolint.cli import main
+from tests.support.fixtures import fixture
+from tests.support.hub import HUB
+
+BERT = fixture("bert")
+
+
+def check(*arguments):
+    return CliRunner().invoke(main, ["check", *map(str, arguments)], catch_exceptions=False)
+
+
+def verdicts(output):
+    return {report["target"]: report["verdict"] for report in json.loads(output)["reports"]}
+
+
+def test_whole_organisation_with_a_summary():
+    for number in range(4):
+        HUB.host(BERT, f"mixed/fine{number}")
+    HUB.host(BERT.without("config.json"), "mixed/broken")
+    HUB.host(BERT, "mixed/gated", token="hf_other", gated=True)
+    result = check("mixed/*")
+    assert result.exit_code == 1
+    assert "FAIL        mixed/broken: 1 error" in result.stdout
+    assert "1 repo  error[missing-config]" in result.stdout
+    assert result.stdout.endswith("6 targets: 4 passed, 1 failed, 1 incomplete.\n")
+    assert verdicts(check("mixed/fine?", "--format", "json").stdout) == {
+        f"mixed/fine{number}": "pass" for number in range(4)
+    }
+
+
+@pytest.mark.parametrize(
+    "arguments", [["nobody/*"], [".", "--shard", "0/2"], [".", "--shard", "x"], ["--targets-from", "absent.txt"]]
+)
+def test_wrong_usage(arguments):
+    assert check(*arguments).exit_code == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_list_as_people_save_it(encoding, tmp_path):
+    folder = BERT.write(tmp_path / "my modèl")
+    (tmp_path / "list").write_bytes(f"{folder}  # ours\r\n\r\n# none\r\nacme/absent\r\n{folder}".encode(encoding))
+    result = check("--targets-from", tmp_path / "list", "--format", "json")
+    assert (result.exit_code, verdicts(result.stdout)) == (3, {str(folder): "pass", "acme/absent": "incomplete"})
+
+
+def test_list_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "list").write_bytes("modèl".encode("cp1252"))
+    assert "not UTF-8" in check("--targets-from", tmp_path / "list").stderr
+
+
+def test_shards_cover_each_target_once():
+    names = [f"org/model{number}" for number in range(100)]
+    shares = [fleet.share_of(names, f"{part}/3") for part in (1, 2, 3)]
+    assert sorted(name for share in shares for name in share) == sorted(names)
+    assert min(map(len, shares)) > 20
+
+
+def test_repo_that_takes_its_process_down_stops_no_other():
+    def kill(_):
+        for child in set(multiprocessing.active_children()) - others:
+            child.kill()
+
+    others = set(multiprocessing.active_children())
+    names = [HUB.host(BERT, fault=kill).id, HUB.host(BERT).id]
+    assert [report.verdict for report in fleet.check_side_by_side(names, {})] == ["incomplete", "pass"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_ctrl_c_prints_what_is_known():
+    reached, over = threading.Event(), threading.Event()
+    HUB.host(BERT, "slow/a")
+    HUB.host(BERT, "slow/b", fault=lambda _: reached.set() or over.wait(60))
+    command = [sys.executable, "-m", "repolint", "check", "slow/*", "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert reached.wait(60)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate()[0]
+    over.set()
+    assert (process.returncode, verdicts(output)) == (130, {"slow/a": "pass", "slow/b": "incomplete"})
