@@ -1,5 +1,6 @@
 """The diffusers catalog resolves every name as the real loader does."""
 
+import json
 import pkgutil
 
 import pytest
@@ -50,3 +51,12 @@ def test_required_components_are_those_that_the_loader_insists_on():
         cls = getattr(diffusers, name)
         expected, _ = diffusers.DiffusionPipeline._get_signature_keys(cls)
         assert signature["required"].keys() == set(expected) - set(cls._optional_components), name
+
+
+@pytest.mark.parametrize("name", ["llama", "bert", "t5", "whisper", "mixtral", "AutoencoderKL", "UNet2DModel"])
+def test_probes_are_up_to_date(name):
+    from scripts.catalog import probes
+
+    fresh = {cls: {key: value for key, value in row.items() if value} for cls, row in probes.rows_of(name).items()}
+    assert fresh
+    assert {cls: catalog.section("probes")["classes"][cls] for cls in fresh} == json.loads(json.dumps(fresh))

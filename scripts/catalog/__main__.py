@@ -30,12 +30,13 @@ def render(section: dict[str, Any]) -> str:
 @click.command()
 @click.argument("sections", nargs=-1)
 @click.option("--check", is_flag=True, help="Write nothing; fail if a section is out of date.")
-def main(sections: tuple[str, ...], check: bool) -> None:
+@click.option("--without", multiple=True, metavar="SECTION", help="Leave this section out.")
+def main(sections: tuple[str, ...], check: bool, without: tuple[str, ...]) -> None:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     stale = []
-    for name in sections or [name for name in modules if not name.startswith("_")]:
+    for name in sections or [name for name in modules if not name.startswith("_") and name not in without]:
         module = importlib.import_module(f"{__package__}.{name}")
         if not hasattr(module, "describe"):
             continue

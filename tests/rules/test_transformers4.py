@@ -198,6 +198,17 @@ def test_transformers4_agrees(name, under_four):
     assert is_same == (rule is None), str(four)[:300]
 
 
+@pytest.mark.runtime
+@pytest.mark.xdist_group("transformers4")
+def test_what_the_release_lacks_really_fails_in_it(under_four):
+    def is_stopped(make):
+        return bool(report(make(), select="releases", consumers="transformers==4.57.6").errors)
+
+    stopped = [name for name, (_, make) in CASES.items() if is_stopped(make)]
+    assert stopped
+    assert [name for name in stopped if isinstance(under_four[1][name], list)] == []
+
+
 def test_advice_becomes_an_error_for_those_who_ask():
     assert [item.severity for item in findings(fixture("llama"))] == ["info"]
     assert [item.severity for item in findings(fixture("llama"), consumers="transformers4")] == ["error"]
