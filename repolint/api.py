@@ -1,5 +1,6 @@
 """`check`: everything that the command line can do."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -65,6 +66,7 @@ class Checker:
         self._listeners: dict[str, Any] = {"progress": progress, "announce": announce}
         self._worker: Worker | None = None
         self._bases: Opened = {}
+        self._has_checked = False
 
     def __enter__(self) -> "Checker":
         return self
@@ -83,6 +85,9 @@ class Checker:
         cache: bool = True,
         **options: Any,
     ) -> Report:
+        if self._has_checked:
+            gc.collect(1)  # the last target's model is a cycle, and the command line seldom collects
+        self._has_checked = True
         place = parse_target(os.fspath(target), revision, subfolder, staged)._replace(cached=cache)
         judge = self.judge(place.folder, **options)
         return judge.safely(place, lambda: (judge.all_models if staged else judge.one)(place, open_source(place)))
