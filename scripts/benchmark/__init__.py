@@ -1,0 +1,1 @@
+"""Measures a check against what it must beat, whole process against whole process."""
