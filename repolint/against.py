@@ -30,6 +30,7 @@ def open_base(
             base = Baseline(Subfolder(source, folder) if folder else source, library if is_revision else None)
             base.name, base.is_revision = place.typed, is_revision
             base.consumers, base.places = repo.consumers, repo.places
+            base.is_for_the_hub = not place.on_modelscope
             base.prefetch()
         except ReadError as error:
             outcome.troubles.append(Skip(f"the comparison with {place.typed}", str(error)))
@@ -47,7 +48,7 @@ def _locate(typed: str, target: Target) -> tuple[Target, str]:
     if not typed.startswith("@"):
         return parse_target(typed), ""
     if target.repo_id:
-        return Target(typed, None, target.repo_id, typed[1:]), ""
+        return Target(typed, None, target.repo_id, typed[1:], on_modelscope=target.on_modelscope), ""
     return Target(typed, target.folder), typed[1:]
 
 

@@ -44,13 +44,14 @@ def stage_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth) -> dic
 
 
 def _named(repo: Repo, adapter: Part | None, depth: Depth) -> Target | None:
-    """A repo may name a Hub repo as its base. Only the user may name a folder."""
+    """A repo may name a repo on its own host as its base. Only the user may name a folder."""
     if depth.base:
         return parse_target(depth.base)
     config = adapter.config if adapter else None
     names = [(config and config.string("base_model_name_or_path")) or "", *repo.card.strings("base_model")]
     name = next((name for name in names if HUB_ID.fullmatch(name) and "@" not in name and ".." not in name), None)
-    return Target(name, None, name, config.string("revision") if config else None) if name else None
+    revision = config.string("revision") if config else None
+    return Target(name, None, name, revision, on_modelscope=not repo.is_for_the_hub) if name else None
 
 
 def _stage(target: Target, root: Path, depth: Depth) -> Base | str:

@@ -1,113 +1,88 @@
-"""Many targets: making their list, and checking them side by side."""
+"""Checks many targets side by side."""
 
-import codecs
-import hashlib
-import re
+import gc
+import os
 import signal
-import sys
+import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from collections.abc import Generator, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import cache
-from multiprocessing import active_children, get_context
-from pathlib import Path
+from multiprocessing import active_children, get_context, parent_process
 from typing import Any
 
 from repolint import limits
-from repolint.api import Checker
+from repolint.api import Checker, Listener
 from repolint.judging import unread
 from repolint.report import Report
-from repolint.sources.target import PATTERN
-from repolint.vocabulary import ReadError, TargetNotFound, UsageError
+from repolint.sources.pace import QUOTAS, Moments, Pace
+from repolint.vocabulary import UsageError
+
+FEW = 4  # starting processes costs more than this many checks
+AHEAD = 256  # how far the others get while one repo stalls
+SPAWN = get_context("spawn")
 
 
-def read_list(file: str) -> list[str]:
-    """One target a line; blank lines and comments aside."""
-    try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        # PowerShell's `>` writes UTF-16.
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8")
-    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
-    if not (targets := [line for line in lines if line]):
-        raise UsageError(f"{file} names no target")
-    return targets
+def check_all(
+    checker: Checker, targets: list[str], options: dict[str, Any], note: Listener = lambda _: None
+) -> Generator[Report, None, None]:
+    """A report on each, in the order given."""
+    # The real loaders share one child, whose memory is the limit.
+    if options.get("deep") or options.get("smoke") or len(targets) <= FEW:
+        return _one_by_one(checker, targets, options)
+    return check_side_by_side(targets, options, note)
 
 
-def expanded(targets: Iterable[str]) -> tuple[list[str], list[Report]]:
-    """The targets with each pattern spelt out, and a report for each pattern that could not be."""
-    found, troubles = [], []
-    for target in targets:
-        try:
-            found += _matching(match["owner"], match["name"]) if (match := PATTERN.fullmatch(target)) else [target]
-        except ReadError as error:
-            troubles.append(unread(target, str(error)))
-    return list(dict.fromkeys(found)), troubles
-
-
-def share_of(targets: list[str], shard: str | None) -> list[str]:
-    """By hash, so that jobs which list the repos at different moments still agree on whose each is."""
-    if shard is None:
-        return targets
-    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError("--shard takes K/N, with K from 1 to N, such as 2/4")
-    digests = (int.from_bytes(hashlib.sha256(target.encode(errors="replace")).digest()) for target in targets)
-    return [t for t, digest in zip(targets, digests, strict=True) if digest % int(match[2]) + 1 == int(match[1])]
-
-
-def check_side_by_side(targets: list[str], options: dict[str, Any]) -> Generator[Report, None, None]:
-    """In the order given. Processes, because the rules meter CPU time and one repo may take its process down."""
+def check_side_by_side(
+    targets: list[str], options: dict[str, Any], note: Listener = lambda _: None
+) -> Generator[Report, None, None]:
+    """Processes, because the rules meter CPU time and one repo may take its process down."""
     waiting = deque(targets)
+    reopens = SPAWN.RawArray("d", len(QUOTAS))
     while waiting:
         running: deque[Future[Report]] = deque()
         try:
-            with _pool(min(len(waiting), limits.FLEET_PROCESSES)) as pool:
+            with _pool(min(len(waiting), limits.FLEET_PROCESSES), reopens) as pool:
                 while waiting:
-                    while len(running) < min(len(waiting), 4 * limits.FLEET_PROCESSES):
+                    while len(running) < min(len(waiting), AHEAD):
                         running.append(pool.submit(_check_in_worker, waiting[len(running)], options))
+                    while not wait([running[0]], timeout=1).done:
+                        if (left := Pace(reopens).left()) > 1:
+                            note(f"waiting {left:.0f} s for the rate limit")
                     yield running.popleft().result()
                     waiting.popleft()
         except BrokenExecutor:
-            yield _check_alone(waiting.popleft(), options)
+            yield _check_alone(waiting.popleft(), options, reopens)
 
 
-def check_one_of_many(checker: Checker, target: str, options: dict[str, Any]) -> Report:
+def _one_by_one(checker: Checker, targets: list[str], options: dict[str, Any]) -> Generator[Report, None, None]:
+    Pace.shared = Pace(patience=limits.FLEET_WAIT_SECONDS)
+    try:
+        yield from (_check_one_of_many(checker, target, options) for target in targets)
+    finally:
+        Pace.shared = None
+
+
+def _check_one_of_many(checker: Checker, target: str, options: dict[str, Any]) -> Report:
     try:
         return checker.check(target, **options)
-    except TargetNotFound as error:
+    except UsageError as error:
         return unread(target, str(error))
 
 
-def _matching(owner: str, pattern: str) -> list[str]:
-    from repolint.sources.hub import models_of
-
-    names = [name for name in models_of(owner) if fnmatchcase(name.partition("/")[2].lower(), pattern.lower())]
-    if not names:
-        raise TargetNotFound(f"no model that you can see matches {owner}/{pattern}")
-    # A folder of the same spelling must not stand in for the repo.
-    return [f"hf://{name}" if Path(name).exists() else name for name in sorted(names)]
-
-
-def _check_alone(target: str, options: dict[str, Any]) -> Report:
+def _check_alone(target: str, options: dict[str, Any], reopens: Moments) -> Report:
     try:
-        with _pool(1) as pool:
+        with _pool(1, reopens) as pool:
             return pool.submit(_check_in_worker, target, options).result()
     except BrokenExecutor:
         return unread(target, "the process that checked it died, perhaps for lack of memory")
 
 
 @contextmanager
-def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
+def _pool(processes: int, reopens: Moments) -> Iterator[ProcessPoolExecutor]:
     others = active_children()
-    with ProcessPoolExecutor(processes, get_context("spawn"), initializer=_start_worker) as pool:
+    with ProcessPoolExecutor(processes, SPAWN, _start_worker, (reopens, gc.get_threshold()[0])) as pool:
         try:
             yield pool
         except BaseException:
@@ -116,17 +91,23 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
             raise
 
 
-def _start_worker() -> None:
+def _start_worker(reopens: Moments, young_objects: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(young_objects)
     # Thousands of repos are bound to meet the rate limit, so a worker waits out its whole window.
-    limits.HUB_WAIT_SECONDS = limits.FLEET_WAIT_SECONDS
+    Pace.shared = Pace(reopens, limits.FLEET_WAIT_SECONDS)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would wait for work for ever."""
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
 _checker = cache(Checker)
 
 
 def _check_in_worker(target: str, options: dict[str, Any]) -> Report:
-    try:
-        return check_one_of_many(_checker(), target, options)
-    except UsageError as error:
-        return unread(target, str(error))
+    return _check_one_of_many(_checker(), target, options)

@@ -18,7 +18,7 @@ from repolint.request import Depth
 from repolint.rulebook import all_rules
 from repolint.settings import Settings
 from repolint.sources.subfolder import Subfolder
-from repolint.sources.target import Target
+from repolint.sources.target import MODELSCOPE, Target
 from repolint.vocabulary import Finding, ReadError, Severity, Skip, Source, Tier, UsageError, Verdict
 from repolint.wording import listed, redacted
 
@@ -56,6 +56,7 @@ class Judge:
         repo = Repo(Subfolder(source, target.subfolder) if target.subfolder else source, self.settings.library)
         repo.places = (target.subfolder, self.upload_folder)
         repo.consumers = self.settings.consumers
+        repo.is_for_the_hub = not target.on_modelscope
         return repo
 
     def one(self, target: Target, source: Source) -> Report:
@@ -130,7 +131,8 @@ class Judge:
 def unread(target: str, reason: str, is_folder: bool = False) -> Report:
     """The report on a target that could not be looked at."""
     skip = Skip("the whole repo", redacted(reason))
-    return Report(target=target, verdict=Verdict.INCOMPLETE, source="folder" if is_folder else "hub", skipped=(skip,))
+    source = "folder" if is_folder else "modelscope" if target.startswith(MODELSCOPE) else "hub"
+    return Report(target=target, verdict=Verdict.INCOMPLETE, source=source, skipped=(skip,))
 
 
 def _verdict_for(consumer: str, findings: list[Finding], otherwise: Verdict) -> Verdict:

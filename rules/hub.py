@@ -67,7 +67,7 @@ def leaked_token(repo: Repo) -> Iterator[Problem | Skip]:
 @rule(Severity.INFO)
 def missing_card(repo: Repo) -> Iterator[Problem]:
     """The repo has no model card."""
-    if CARD not in repo.files and not repo.is_subfolder and not is_no_model(repo):
+    if CARD not in repo.files and repo.is_for_the_hub and not repo.is_subfolder and not is_no_model(repo):
         twin = next((name for name in repo.files.names_in("") if name.lower() == CARD.lower()), None)
         remedy = f"rename {twin} to {CARD}" if twin else "add one that gives the license and says how to use the model"
         yield Problem(f"there is no {CARD}, so the Hub shows no card, license or task", CARD, remedy)
@@ -164,6 +164,8 @@ def invalid_card_field(repo: Repo) -> Iterator[Problem]:
 @rule(Severity.ERROR)
 def over_hub_limit(repo: Repo) -> Iterator[Problem]:
     """A file is larger, or a folder fuller, than the Hub allows."""
+    if not repo.is_for_the_hub:
+        return
     if is_no_model(repo):
         return
     files = repo.files
@@ -211,7 +213,7 @@ def _may_hold_token(path: str, length: int) -> bool:
 
 def _card(repo: Repo) -> Card:
     """The Hub reads only the card in the root."""
-    return Card(CARD) if repo.is_subfolder or is_no_model(repo) else repo.card
+    return Card(CARD) if repo.is_subfolder or is_no_model(repo) or not repo.is_for_the_hub else repo.card
 
 
 def _refused(

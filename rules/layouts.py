@@ -36,7 +36,7 @@ def not_a_model(repo: Repo) -> Iterator[Problem]:
     if is_no_model(repo):
         what = "no weights, model config or tokenizer" if len(repo.files) else "no files"
         remedy = "name the folder that the model was saved to"
-        if repo.files.source.revision:
+        if repo.files.source.revision or not repo.is_for_the_hub:
             remedy = "upload the model; if it is on another branch, pass --revision"
         yield Problem(f"this is not a model repo: it has {what}", at="", help=remedy)
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 from click.testing import CliRunner
 
-from repolint import fleet
+from repolint import fleet, limits, target_list
 from repolint.cli import main
 from tests.support.fixtures import fixture
 from tests.support.hub import HUB
@@ -62,9 +62,29 @@ def test_list_in_another_encoding_is_named(tmp_path):
 
 def test_shards_cover_each_target_once():
     names = [f"org/model{number}" for number in range(100)]
-    shares = [fleet.share_of(names, f"{part}/3") for part in (1, 2, 3)]
+    shares = [target_list.share_of(names, f"{part}/3") for part in (1, 2, 3)]
     assert sorted(name for share in shares for name in share) == sorted(names)
     assert min(map(len, shares)) > 20
+
+
+def test_a_bad_line_stops_no_other(tmp_path):
+    good = HUB.host(BERT).id
+    (tmp_path / "list").write_text(f'nobody/*\nhf://datasets/a/b\n"{good}"')
+    result = check("--targets-from", tmp_path / "list", "--format", "json")
+    assert verdicts(result.stdout) == {"nobody/*": "incomplete", "hf://datasets/a/b": "incomplete", good: "pass"}
+
+
+@pytest.mark.parametrize("number", [2, 6], ids=["one by one", "side by side"])
+def test_one_refusal_holds_the_other_repos_back(number, monkeypatch):
+    monkeypatch.setattr(limits, "FLEET_PROCESSES", 2)
+
+    def refuse(request):
+        return request.reply(429, RateLimit='"api";r=0;t=1000')
+
+    hosted = [HUB.host(BERT, f"limited{number}/{name}", fault=refuse) for name in range(number)]
+    result = check(f"limited{number}/*")
+    assert result.stdout.count("rate limit is reached") == number
+    assert sum(len(repo.requests) for repo in hosted) <= number // 2
 
 
 def test_repo_that_takes_its_process_down_stops_no_other():

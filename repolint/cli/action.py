@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from repolint.cli.check import check, check_each
+from repolint.cli.check import check, check_each, is_fleet
 from repolint.cli.options import Output
 from repolint.cli.terminal import emit, exit_status
 from repolint.cli.upload import run_upload, upload, upload_status
@@ -58,13 +58,11 @@ def github_action() -> None:
 
 
 def _check(targets: list[str], options: dict[str, Any]) -> list[Report]:
-    from repolint import fleet
+    from repolint.cli.fleet import Fleet
 
-    if (file := options.pop("targets_from")) is not None:
-        targets = [*(target for target in targets if target != "."), *fleet.read_list(file)]
-    names, troubles = fleet.expanded(targets)
-    names = fleet.share_of(names, options.pop("shard"))
-    return [*troubles, *(check_each(names, options) if names else ())]
+    if options["targets_from"] is not None:
+        targets = [target for target in targets if target != "."]  # the input's default
+    return list(Fleet(targets, options)) if is_fleet(targets, options) else check_each(targets, options)
 
 
 def _input(name: str) -> str:

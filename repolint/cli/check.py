@@ -13,6 +13,8 @@ from repolint.report import Report
 from repolint.sources.target import PATTERN
 from repolint.vocabulary import TargetNotFound
 
+FLEET_OPTIONS = ("targets_from", "shard")
+
 
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
@@ -25,28 +27,31 @@ from repolint.vocabulary import TargetNotFound
     "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor fill the cache of Hub reads."
 )
 @shared_options
-def check(targets: tuple[str, ...], targets_from: str | None, shard: str | None, **options: Any) -> None:
+def check(targets: tuple[str, ...], **options: Any) -> None:
     """Check model repos.
 
-    A TARGET is a folder (by default "."), org/model, org/model@revision, hf://org/model or a Hub URL.
-    'org/*' stands for all of an owner's models.
+    A TARGET is a folder (by default "."), org/model, org/model@revision, hf://org/model, a Hub URL, or
+    ms://org/model for ModelScope. 'org/*' stands for all of an owner's models.
 
     Exit status: 0 pass, 1 errors, 2 wrong usage or no such target, 3 incomplete.
     """
     output = Output.taken_from(options)
-    if targets_from is not None or shard is not None or any(map(PATTERN.fullmatch, targets)):
-        from repolint.cli.fleet import check_fleet
-        from repolint.fleet import read_list
+    if is_fleet(targets, options):
+        from repolint.cli.fleet import Fleet, print_fleet
 
-        listed = [] if targets_from is None else read_list(targets_from)
-        raise SystemExit(check_fleet([*targets, *listed] or ["."], shard, options, output))
+        print_fleet(fleet := Fleet(targets, options), output)
+        raise SystemExit(fleet.exit_status)
     if output.form == "text" and output.file is None and len(targets) > 1:
         renderer = text_renderer(output.verbose)
         reports = check_each(targets, options, lambda report: emit(f"{renderer.report(report)}\n"))
-        emit(renderer.summary(reports))
+        emit(renderer.summary(report.verdict for report in reports))
     else:
         output.write(reports := check_each(targets, options))
     raise SystemExit(exit_status(reports))
+
+
+def is_fleet(targets: Sequence[str], options: dict[str, Any]) -> bool:
+    return any(options[name] is not None for name in FLEET_OPTIONS) or any(map(PATTERN.fullmatch, targets))
 
 
 def check_each(
@@ -54,6 +59,7 @@ def check_each(
 ) -> list[Report]:
     reports: list[Report] = []
     status = StatusLine()
+    options = {name: value for name, value in options.items() if name not in FLEET_OPTIONS}
     with Checker(status.step, status.announce) as checker:
         for target in targets or (".",):
             try:

@@ -1,19 +1,21 @@
 """`repolint check` on a pattern or a list: progress, the summary, and Ctrl-C."""
 
+import signal
 import sys
+import threading
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import click
 
-from repolint import fleet
+from repolint import fleet, target_list
 from repolint.api import Checker
 from repolint.cli.options import Output
-from repolint.cli.terminal import INTERRUPTED, StatusLine, emit, exit_status, text_renderer
+from repolint.cli.terminal import INTERRUPTED, StatusLine, emit_pieces, status_of, text_renderer
 from repolint.judging import unread
 from repolint.report import Report
 from repolint.report.plain import inert, plain
@@ -22,7 +24,8 @@ from repolint.vocabulary import Severity, Verdict
 from repolint.wording import count
 
 BAR_WIDTH = 20
-FEW = 4  # starting processes costs more than this many checks
+ABOUT_THE_PLACE = ("revision", "subfolder", "staged", "cache")
+NOT_REACHED = "the check was interrupted"
 
 
 @dataclass
@@ -46,45 +49,81 @@ class Summary:
         return "".join("\n".join([title, *lines, "\n"]) for title, lines in blocks.items() if lines)
 
 
-def check_fleet(targets: Sequence[str], shard: str | None, options: dict[str, Any], output: Output) -> int:
-    """Prints the reports and returns the exit status."""
-    is_streamed = output.form == "text" and output.file is None
-    renderer, summary, status = text_renderer(output.verbose), Summary(), StatusLine()
-    kept: list[Report] = []
-    with Checker(status.step, status.announce) as checker:
-        place = {"revision", "subfolder", "staged", "cache"}
-        checker.judge(None, **{name: value for name, value in options.items() if name not in place})  # wrong usage
-        names, troubles = fleet.expanded(targets)
-        names = fleet.share_of(names, shard)
-        everything = [*(report.target for report in troubles), *names]
+class Fleet:
+    """Yields a report on every target. After Ctrl-C, those on the remaining targets say so."""
+
+    def __init__(self, targets: Sequence[str], options: dict[str, Any]) -> None:
+        """Takes its own options out of `options`. Wrong usage is raised here, before anything is printed."""
+        file, shard = options.pop("targets_from"), options.pop("shard")
+        targets = [*targets, *(() if file is None else target_list.read_list(file))] or ["."]
+        self._options, self._status = options, StatusLine()
+        self._checker = Checker(self._status.step, self._status.announce)
+        self._checker.judge(None, **{name: value for name, value in options.items() if name not in ABOUT_THE_PLACE})
+        names, self._troubles = target_list.expanded(targets)
+        self._names = target_list.share_of(names, shard)
+        self.verdicts: Counter[Verdict] = Counter()
+        self.was_interrupted = False
+
+    def __iter__(self) -> Iterator[Report]:
+        for report in chain(self._troubles, self._checked()):
+            self.verdicts[report.verdict] += 1
+            yield report
+
+    @property
+    def exit_status(self) -> int:
+        return INTERRUPTED if self.was_interrupted else status_of(self.verdicts)
+
+    def _checked(self) -> Iterator[Report]:
+        done, total = 0, len(self._names)
+        reports = fleet.check_all(self._checker, self._names, self._options, self._status.step)
         try:
-            with closing(_reports(checker, names, options)) as checked:
-                for report in _with_progress(chain(troubles, checked), len(everything), status):
-                    summary.add(report)
-                    # Once printed, only its verdict is needed.
-                    kept.append(Report(target="", source="", verdict=report.verdict) if is_streamed else report)
-                    if is_streamed and (output.verbose or report.verdict is not Verdict.PASS or report.warnings):
-                        emit(f"{renderer.report(report)}\n")
+            with self._checker, closing(reports):
+                while done < total:
+                    bar = f"[{'#' * (BAR_WIDTH * done // total):<{BAR_WIDTH}}] " * sys.stderr.isatty()
+                    with self._status.about(f"{bar}{done:,} of {total:,}"):
+                        report = next(reports)
+                    with _interrupt_held():
+                        done += 1
+                        yield report
         except KeyboardInterrupt:
-            click.echo(f"\ninterrupted after {len(kept):,} of {count(everything, 'target')}", err=True)
-    left = [unread(name, "the check was interrupted") for name in everything[len(kept) :]]
-    if is_streamed:
-        emit(f"{summary}{renderer.summary([*kept, *left])}")
+            self.was_interrupted = True
+            click.echo(f"\ninterrupted after {done:,} of {count(total, 'target')}", err=True)
+        yield from (unread(name, NOT_REACHED) for name in self._names[done:])
+
+
+def print_fleet(reports: Fleet, output: Output) -> None:
+    """Text and JSON are written as the reports come, so that memory stays flat."""
+    if output.form == "json":
+        from repolint.report.json import json_pieces
+
+        emit_pieces(json_pieces(reports), output.file)
+    elif output.form == "text":
+        emit_pieces(_text(reports, output), output.file)
     else:
-        output.write([*kept, *left])
-    return INTERRUPTED if left else exit_status(kept)
+        output.write(list(reports))
 
 
-def _reports(checker: Checker, names: list[str], options: dict[str, Any]) -> Generator[Report, None, None]:
-    # The real loaders share one child, whose memory is the limit.
-    if options["deep"] or options["smoke"] or len(names) <= FEW:
-        return (fleet.check_one_of_many(checker, name, options) for name in names)
-    return fleet.check_side_by_side(names, options)
+def _text(reports: Fleet, output: Output) -> Iterator[str]:
+    renderer, summary = text_renderer(output.verbose, to_file=output.file is not None), Summary()
+    for report in reports:
+        if not reports.was_interrupted:
+            summary.add(report)
+            if output.verbose or report.verdict is not Verdict.PASS or report.warnings:
+                yield f"{renderer.report(report)}\n"
+    yield f"{summary}{renderer.summary(reports.verdicts.elements())}"
 
 
-def _with_progress(reports: Iterator[Report], total: int, status: StatusLine) -> Iterator[Report]:
-    for done in range(total):
-        bar = f"[{'#' * (BAR_WIDTH * done // total):<{BAR_WIDTH}}] " * sys.stderr.isatty()
-        with status.about(f"{bar}{done:,} of {total:,}"):
-            report = next(reports)
-        yield report
+@contextmanager
+def _interrupt_held() -> Iterator[None]:
+    """Ctrl-C waits until the report in hand is written."""
+    caught: list[int] = []
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if caught:
+        raise KeyboardInterrupt

@@ -88,7 +88,9 @@ class Output(NamedTuple):
 
             return render_markdown(reports, self.verbose)
         renderer = text_renderer(self.verbose, to_file=self.file is not None)
-        text = "\n".join(map(renderer.report, reports)) + (f"\n{renderer.summary(reports)}" if len(reports) > 1 else "")
+        text = "\n".join(map(renderer.report, reports))
+        if len(reports) > 1:
+            text += f"\n{renderer.summary(report.verdict for report in reports)}"
         if self.form == "github":
             from repolint.report.github import render_github
 

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,10 @@ class Commands(click.Group):
 
 
 def exit_status(reports: Sequence[Report]) -> int:
-    verdicts = {report.verdict for report in reports}
+    return status_of({report.verdict for report in reports})
+
+
+def status_of(verdicts: Container[Verdict]) -> int:
     return 1 if Verdict.FAIL in verdicts else INCOMPLETE if Verdict.INCOMPLETE in verdicts else 0
 
 
@@ -57,12 +60,18 @@ def text_renderer(verbose: bool, to_file: bool = False) -> TextRenderer:
 
 
 def emit(text: str, file: Path | None = None) -> None:
+    emit_pieces([text], file)
+
+
+def emit_pieces(pieces: Iterable[str], file: Path | None = None) -> None:
     if file is None:
         encoding = sys.stdout.encoding or "utf-8"
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+        for text in pieces:
+            click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
         return
     try:
-        file.write_text(text, encoding="utf-8")
+        with file.open("w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.writelines(pieces)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
 

@@ -30,6 +30,7 @@ class Repo:
         self.places = ("", "")  # within the whole repo: its own folder, and the one that an upload goes to
         self.consumers: tuple[str, ...] = ()  # those of `--for`
         self.against: Repo | None = None  # what `--against` compares it with
+        self.is_for_the_hub = True  # ModelScope has other card fields and limits
         self._library = library
         self.views: dict[Callable[..., Any], Any] = {}
 

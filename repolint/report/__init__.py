@@ -53,7 +53,7 @@ class Report:
 
     target: str
     verdict: Verdict
-    source: str  # "folder" or "hub": how the target was understood
+    source: str  # how the target was understood; schema.json lists the words
     kind: str = "unknown"
     revision: str | None = None
     class_name: str | None = None

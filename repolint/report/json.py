@@ -1,7 +1,7 @@
 """`--format json`, as schema.json describes it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from repolint.report import Report
@@ -10,9 +10,17 @@ from repolint.version import __version__
 SCHEMA = 1
 
 
-def render_json(reports: Sequence[Report], **more: Any) -> str:
-    document = {"schema": SCHEMA, "repolint": __version__, "reports": [report.to_dict() for report in reports], **more}
-    return dumped(document)
+def render_json(reports: Iterable[Report], **more: Any) -> str:
+    return "".join(json_pieces(reports, **more))
+
+
+def json_pieces(reports: Iterable[Report], **more: Any) -> Iterator[str]:
+    """The document, a report at a time."""
+    head, _, tail = dumped({"schema": SCHEMA, "repolint": __version__, "reports": [], **more}).partition("[]")
+    yield f"{head}["
+    for position, report in enumerate(reports):
+        yield "," * bool(position) + f"\n{dumped(report.to_dict()).rstrip()}".replace("\n", "\n    ")
+    yield f"\n  ]{tail}"
 
 
 def dumped(document: dict[str, Any]) -> str:

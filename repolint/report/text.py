@@ -2,7 +2,8 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from click import style
 
@@ -13,7 +14,13 @@ from repolint.wording import count, listed, size
 
 COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCOMPLETE: "yellow"}
-SOURCES = {"folder": "folder", "hub": "Hub repo", "index": "staged", "upload": "after this upload"}
+SOURCES = {
+    "folder": "folder",
+    "hub": "Hub repo",
+    "modelscope": "ModelScope repo",
+    "index": "staged",
+    "upload": "after this upload",
+}
 SHOWN_EVIDENCE = 4
 
 
@@ -35,11 +42,11 @@ class TextRenderer:
             lines += self._wrap(f"More: repolint explain {findings[0].rule}")
         return "\n".join(lines) + "\n"
 
-    def summary(self, reports: Sequence[Report]) -> str:
+    def summary(self, verdicts: Iterable[Verdict]) -> str:
         words = {Verdict.PASS: "passed", Verdict.FAIL: "failed", Verdict.INCOMPLETE: "incomplete"}
-        totals = {word: sum(report.verdict is verdict for report in reports) for verdict, word in words.items()}
-        tally = ", ".join(f"{number:,} {word}" for word, number in totals.items() if number)
-        return "\n".join(self._wrap(f"{count(reports, 'target')}: {tally}.")) + "\n"
+        totals = Counter(verdicts)
+        tally = ", ".join(f"{totals[verdict]:,} {word}" for verdict, word in words.items() if totals[verdict])
+        return "\n".join(self._wrap(f"{count(totals.total(), 'target')}: {tally or 'nothing to check'}.")) + "\n"
 
     def _paint(self, text: str, colour: str | None = None) -> str:
         return style(text, fg=colour, bold=True) if self.colour else text

@@ -9,8 +9,10 @@ from repolint.paths import join, leaves_folder
 from repolint.repo.model import Repo
 from repolint.runtime.job import Subject
 from repolint.sources.target import Target
-from repolint.vocabulary import ReadError
+from repolint.vocabulary import ReadError, Span
 from repolint.wording import count, size
+
+PIECE_BYTES = 64 * 2**20
 
 
 def bring_weights(repo: Repo, target: Target, subject: Subject, announce: Callable[[str], None]) -> None:
@@ -21,7 +23,10 @@ def bring_weights(repo: Repo, target: Target, subject: Subject, announce: Callab
         path for path in dict.fromkeys([*paths, *(lora.entry for lora in subject.loras)]) if not leaves_folder(path)
     ]
     files = {path: file for path in paths if (file := repo.files.source.local_file(path))}
-    if absent := [path for path in paths if path not in files]:
+    absent = [path for path in paths if path not in files]
+    if absent and target.on_modelscope:
+        _download_from_modelscope(repo, target, absent, Path(subject.root), announce)
+    elif absent:
         if not target.repo_id:
             raise ReadError(f"the content of {absent[0]} is not on this machine")
         files |= _download(repo, target, absent, announce)
@@ -44,9 +49,7 @@ def _download(repo: Repo, target: Target, paths: list[str], announce: Callable[[
     files = {path: Path(file) for path, file in cached.items() if isinstance(file, str)}
     if wanted := [path for path in paths if path not in files]:
         cache, needed = Path(constants.HF_HUB_CACHE), repo.files.size(*wanted)
-        free = shutil.disk_usage(next(place for place in (cache, *cache.parents) if place.exists())).free
-        if needed > free:
-            raise ReadError(f"the weights take {size(needed)}, and the Hub cache's disk has {size(free)} free")
+        _require_room(cache, needed, "the Hub cache")
         announce(f"downloading {count(wanted, 'file')} of {target.repo_id}, {size(needed)}, into the Hub cache")
     for path in wanted:
         try:
@@ -55,6 +58,34 @@ def _download(repo: Repo, target: Target, paths: list[str], announce: Callable[[
             # The error's text can quote a signed address.
             raise ReadError(f"the download of {path} failed ({type(error).__name__})") from None
     return files
+
+
+def _download_from_modelscope(
+    repo: Repo, target: Target, paths: list[str], root: Path, announce: Callable[[str], None]
+) -> None:
+    from repolint.sources.modelscope import ModelScope
+
+    source, needed = ModelScope(target.repo_id, target.revision), repo.files.size(*paths)
+    _require_room(root, needed, "the temporary folder")
+    announce(f"downloading {count(paths, 'file')} of {target.typed}, {size(needed)}, into a temporary folder")
+    for path in paths:
+        name, total, file = join(target.subfolder, path), repo.files.size(path), root / path
+        if source.files.get(name) != repo.files.entries[path]:
+            raise ReadError(f"{path} changed while it was being checked")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.unlink(missing_ok=True)
+            with file.open("wb") as stream:
+                for start in range(0, total, PIECE_BYTES):
+                    stream.write(source.download(Span(name, start, min(PIECE_BYTES, total - start))))
+        except OSError as error:
+            raise ReadError(f"cannot write {path} into a temporary folder: {error.strerror}") from None
+
+
+def _require_room(folder: Path, needed: int, name: str) -> None:
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if needed > free:
+        raise ReadError(f"the weights take {size(needed)}, and {name}'s disk has {size(free)} free")
 
 
 def _link(file: Path, link: Path) -> None:

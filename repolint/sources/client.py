@@ -1,20 +1,16 @@
-"""Requests to the Hub, with bounded retries and a clear message for each kind of refusal.
+"""Requests to a model host, with bounded retries and a bounded time for each."""
 
-huggingface_hub supplies the session, endpoint and token. Its own calls wait out a rate limit for minutes, have no
-timeout and log to the terminal, so the retries are ours.
-"""
-
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import constants, get_session
-from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers
 
 from repolint import limits
-from repolint.version import __version__
-from repolint.vocabulary import ReadError, TargetNotFound
+from repolint.sources.pace import Pace
+from repolint.vocabulary import ReadError
+from repolint.wording import size
 
 Result = TypeVar("Result")
 TRANSIENT = {408, 429, 500, 502, 503, 504}
@@ -24,56 +20,65 @@ class ShortReply(Exception):
     """A reply that did not hold what was asked for, and is worth asking for again."""
 
 
-class HubClient:
-    def __init__(self, repo_id: str) -> None:
-        self.repo_id = repo_id
-        self.endpoint = constants.ENDPOINT.rstrip("/")
-        self._headers = build_hf_headers(library_name="repolint", library_version=__version__)
-        self.is_signed_in = "authorization" in self._headers
-        token = self._headers.get("authorization", "")
+class Client:
+    """A subclass says how its host signs requests and words its refusals."""
+
+    host: str  # as a sentence names it
+    token_variable: str
+
+    def __init__(self, repo_id: str, endpoint: str, session: httpx2.Client, headers: dict[str, str]) -> None:
+        self.repo_id, self.endpoint = repo_id, endpoint.rstrip("/")
+        self._session, self._headers = session, headers
+        self.is_signed_in = "authorization" in headers
+        token = headers.get("authorization", "")
         if not (token.isascii() and token.isprintable()):
-            raise ReadError("the Hub token holds characters that no token has; check HF_TOKEN")
-        # Once the Hub has refused for good, the remaining requests fail at once.
+            raise ReadError(f"the token holds characters that no token has; check {self.token_variable}")
+        self._pace = Pace.shared or Pace()
+        # Once the host has refused for good, the remaining requests fail at once.
         self._refusal: ReadError | None = None
 
     def get(self, url: str, consume: Callable[[httpx2.Response], Result], **headers: str) -> Result:
-        # Redirects to another host lose the token in the client; this covers links that the server hands us.
-        ours = self._headers if url.startswith(f"{self.endpoint}/") else {}
-        trouble = ""
-        for attempt in range(limits.HUB_ATTEMPTS):
-            if self._refusal:
-                raise self._refusal
-            wait = limits.HUB_BACKOFF_SECONDS * 2**attempt
+        # Redirects to another host lose the token in the session; this covers links that the server hands us.
+        headers |= self._headers if url.startswith(f"{self.endpoint}/") else {}
+        quota = self._quota(url)
+        failures = stalls = throttles = 0
+        while True:
+            self._await_turn(quota)
             try:
-                with get_session().stream(
-                    "GET", url, headers=ours | headers, timeout=limits.HUB_TIMEOUT_SECONDS
-                ) as reply:
+                with self._session.stream("GET", url, headers=headers, timeout=limits.HUB_TIMEOUT_SECONDS) as reply:
+                    if advised := self._advised_wait(reply):
+                        self._pace.hold(quota, advised)
                     if reply.is_success:
                         return consume(reply)
                     if len(reply.headers.get("Content-Length", "unknown")) <= 4:
-                        reply.read()  # reading a short refusal out keeps the connection
+                        b"".join(body_of(reply))  # reading a short refusal out keeps the connection
                     if reply.status_code not in TRANSIENT or "X-Error-Code" in reply.headers:
                         raise self._refused(reply)
-                    trouble = f"the Hub answered {reply.status_code} {reply.reason_phrase}; try again later"
+                    trouble = f"{self._answered(reply)}; try again later"
                     if reply.status_code == 429:
-                        wait = _advised_wait(reply) or wait
-                        trouble = self._rate_limited(wait)
+                        trouble = self._rate_limited(advised)
+                        if advised and (throttles := throttles + 1) < limits.HUB_THROTTLES:
+                            continue
             except (httpx2.HTTPError, httpx2.InvalidURL, ShortReply) as error:
-                trouble = f"cannot reach the Hub at {httpx2.URL(self.endpoint).host}: {_cause(error)}"
-            if wait > limits.HUB_WAIT_SECONDS:
-                break
-            if attempt + 1 < limits.HUB_ATTEMPTS:
-                time.sleep(wait)
-        self._refusal = ReadError(trouble)
-        raise self._refusal
+                stalls += isinstance(error, httpx2.TimeoutException)
+                trouble = f"cannot reach {self.host} at {_host_of(self.endpoint)}: {_cause(error)}"
+            failures += 1
+            if failures == limits.HUB_ATTEMPTS or stalls == limits.HUB_STALLS or throttles == limits.HUB_THROTTLES:
+                self._refusal = ReadError(trouble)
+                raise self._refusal
+            time.sleep(limits.HUB_BACKOFF_SECONDS * 2 ** (failures - 1))
 
     def json(self, url: str) -> tuple[Any, str | None]:
         """A reply's JSON, and the address of the next page."""
 
         def consume(reply: httpx2.Response) -> tuple[Any, str | None]:
-            reply.read()
+            data = bytearray()
+            for chunk in body_of(reply):
+                data += chunk
+                if len(data) > limits.HUB_REPLY_BYTES:
+                    raise ReadError(f"a reply of {self.host} runs past the limit of {size(limits.HUB_REPLY_BYTES)}")
             try:
-                value = reply.json()
+                value = json.loads(data)
             except (RecursionError, ValueError):
                 raise ShortReply("its reply was not JSON") from None
             more = reply.links.get("next", {}).get("url")
@@ -81,41 +86,55 @@ class HubClient:
 
         return self.get(url, consume)
 
-    def _rate_limited(self, wait: float) -> str:
-        advice = "" if self.is_signed_in else ", or set HF_TOKEN for a higher limit"
-        return f"the Hub's rate limit is reached; try again in {max(1, round(wait))} s{advice}"
+    def _await_turn(self, quota: int) -> None:
+        if not self._refusal and (wait := self._pace.left(quota)) > 0:
+            if wait > self._pace.patience:
+                raise ReadError(self._rate_limited(wait))
+            time.sleep(wait)
+        if self._refusal:
+            raise self._refusal
+
+    def _quota(self, url: str) -> int:
+        """Which of the `Pace`'s quotas a request counts against."""
+        raise NotImplementedError
 
     def _refused(self, reply: httpx2.Response) -> Exception:
-        code, message = reply.headers.get("X-Error-Code"), reply.headers.get("X-Error-Message", "")
-        signed_in = self.is_signed_in
-        if code == "GatedRepo":
-            step = "your account has no access yet; request it" if signed_in else "set HF_TOKEN and request access"
-            self._refusal = ReadError(f"{self.repo_id} is gated: {step} on the repo's page")
-            return self._refusal
-        if message.startswith("Invalid credentials"):
-            return ReadError("the Hub refused the token; check HF_TOKEN or run `hf auth login`")
-        if message.startswith("Access to this resource is disabled"):
-            return ReadError(f"the Hub has disabled {self.repo_id}")
-        if code == "EgressLimitReached":
-            return ReadError("your download allowance on the Hub is spent")
-        if code == "RevisionNotFound":
-            return TargetNotFound(f"{self.repo_id} has no such branch, tag or commit")
-        if code == "RepoNotFound" or reply.status_code == 401:
-            private = "it is private and your token cannot read it" if signed_in else "it is private (set HF_TOKEN)"
-            return TargetNotFound(f"{self.repo_id} is not on the Hub, or {private}")
-        return ReadError(f"the Hub answered {reply.status_code} {reply.reason_phrase} for {self.repo_id}")
+        return ReadError(f"{self._answered(reply)} for {self.repo_id}")
+
+    def _advised_wait(self, reply: httpx2.Response) -> float | None:
+        after = reply.headers.get("Retry-After", "")
+        return float(after) if reply.status_code in (429, 503) and after.isdecimal() and len(after) < 9 else None
+
+    def _answered(self, reply: httpx2.Response) -> str:
+        return f"{self.host} answered {reply.status_code} {httpx2.codes.get_reason_phrase(reply.status_code)}".strip()
+
+    def _rate_limited(self, wait: float | None) -> str:
+        when = f"in {max(1, round(wait))} s" if wait else "later"
+        advice = "" if self.is_signed_in else f", or set {self.token_variable} for a higher limit"
+        return f"{self.host}'s rate limit is reached; try again {when}{advice}"
 
 
-def _advised_wait(reply: httpx2.Response) -> float | None:
-    quota = parse_ratelimit_headers(reply.headers)
-    if quota and quota.remaining == 0:
-        return float(quota.reset_in_seconds)
-    after = reply.headers.get("Retry-After", "")
-    return float(after) if after.isdecimal() else None
+def body_of(reply: httpx2.Response) -> Iterator[bytes]:
+    """A trickle never trips the timeout, so the body must also keep up a least rate."""
+    deadline = time.monotonic() + limits.HUB_TIMEOUT_SECONDS
+    for chunk in reply.iter_bytes():
+        deadline += len(chunk) / limits.HUB_LEAST_RATE
+        if time.monotonic() > deadline:
+            raise httpx2.ReadTimeout("too slow")
+        yield chunk
+
+
+def _host_of(endpoint: str) -> str:
+    try:
+        return httpx2.URL(endpoint).host or "an address that is no URL"
+    except httpx2.InvalidURL:
+        return "an address that is no URL"
 
 
 def _cause(error: Exception) -> str:
     # Other errors' texts can quote a signed URL or a header.
     if isinstance(error, httpx2.TimeoutException):
         return "the request timed out"
+    if isinstance(error, httpx2.TooManyRedirects):
+        return "it redirects without end"
     return str(error) if isinstance(error, httpx2.NetworkError | ShortReply) and str(error) else "the connection broke"

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -39,14 +39,21 @@ class ContentCache:
                         return data
         return None
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, pieces: Mapping[str, bytes]) -> None:
+        room, rows = limits.CACHE_BYTES // 4, []
+        for key, data in pieces.items():
+            if len(data) <= room:
+                room -= len(data)
+                rows.append((key, _checksum(key, data), data))
         with self._guarded():
-            if (database := self._database) and len(data) <= limits.CACHE_BYTES // 8:
+            if database := self._database:
                 with database:
-                    database.execute("REPLACE INTO spans VALUES (?, ?, ?)", [key, _checksum(key, data), data])
-                    while database.execute(USED_BYTES).fetchone()[0] > limits.CACHE_BYTES:
-                        if not database.execute(DROP_OLDEST).rowcount:
-                            break
+                    # Room is made first, since the file never shrinks.
+                    database.execute("BEGIN IMMEDIATE")
+                    free = limits.CACHE_BYTES - sum(len(row[2]) for row in rows)
+                    while database.execute(USED_BYTES).fetchone()[0] > free and database.execute(DROP_OLDEST).rowcount:
+                        pass
+                    database.executemany("REPLACE INTO spans VALUES (?, ?, ?)", rows)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

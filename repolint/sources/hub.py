@@ -1,57 +1,37 @@
-"""A repo on the Hub, pinned to one commit and read by byte range."""
+"""A repo on the Hub, pinned to one commit."""
 
+import json
 import re
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from typing import Any
 from urllib.parse import quote
 
-import httpx2
 from huggingface_hub import is_offline_mode
 
 from repolint import limits
 from repolint.sources.content_cache import ContentCache
-from repolint.sources.hub_client import HubClient, ShortReply
-from repolint.vocabulary import Entry, ReadError, Span, TargetNotFound
+from repolint.sources.hub_client import HubClient
+from repolint.sources.remote import Remote
+from repolint.vocabulary import Entry, ReadError, TargetNotFound
+
+TRUSTED_SIBLINGS = 1000  # the Hub may cut a longer list short without saying so
 
 
-class Hub:
+class Hub(Remote):
     def __init__(self, repo_id: str, revision: str | None, cache: ContentCache | None = None) -> None:
-        self._cache = cache
-        self._client = HubClient(repo_id)
-        # A gated repo must be reported as gated, even if another repo has put the same content in the cache.
-        self._access_key = ascii((self._client.endpoint, repo_id, self._client.is_signed_in))
-        self._is_open = cache is not None and cache.get(self._access_key) is not None
+        super().__init__(HubClient(repo_id), cache)
         self._api = f"{self._client.endpoint}/api/models/{repo_id}"
-        self._fetched: dict[str, list[tuple[int, bytes]]] = {}
-        self._failed: dict[str, ReadError] = {}
+        place = f"{self._api}/revision/{quote(revision, safe='')}" if revision else self._api
         try:
-            info, _ = self._client.json(f"{self._api}/revision/{quote(revision, safe='')}" if revision else self._api)
+            info, _ = self._client.json(f"{place}?blobs=true")
             self.revision: str = info["sha"]
             self.is_private = bool(info.get("private"))
             if not re.fullmatch(r"[0-9a-f]{40,64}", self.revision):
                 raise ValueError
-            self.files = self._list()
-        except (AttributeError, LookupError, TypeError, ValueError):
+            self.files = _siblings(info.get("siblings")) or self._listing()
+            if any(entry.size < 0 for entry in self.files.values()):
+                raise ValueError
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             raise ReadError(f"the server at HF_ENDPOINT did not answer as the Hub does for {repo_id}") from None
-
-    def read(self, span: Span) -> bytes:
-        if (data := self._held(span)) is not None:
-            return data
-        self._fetch(span)
-        return self._held(span) or b""
-
-    def prefetch(self, spans: Iterable[Span]) -> None:
-        def attempt(span: Span) -> None:
-            with suppress(ReadError):
-                self._fetch(span)
-
-        if wanted := [span for span in dict.fromkeys(spans) if self._held(span) is None]:
-            pool = ThreadPoolExecutor(limits.HUB_CONNECTIONS)
-            try:
-                list(pool.map(attempt, wanted))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
 
     def branches(self) -> list[str] | None:
         client = HubClient(self._client.repo_id)  # its own, so that a refusal here does not stop the reads
@@ -60,10 +40,15 @@ class Hub:
         except (LookupError, ReadError, TargetNotFound, TypeError):
             return None
 
-    def local_file(self, path: str) -> None:
-        return None
+    def _address(self, path: str) -> str:
+        name = quote(path, errors="replace")
+        return f"{self._client.endpoint}/{self._client.repo_id}/resolve/{self.revision}/{name}"
 
-    def _list(self) -> dict[str, Entry]:
+    def _listing(self) -> dict[str, Entry]:
+        """A commit never changes, so a listing of several pages is kept under it."""
+        key = ascii((self._api, self.revision))
+        if self._cache and (stored := self._cache.get(key)):
+            return {path: Entry(*fields) for path, fields in json.loads(stored).items()}
         files = {}
         pages: set[str] = set()
         url: str | None = f"{self._api}/tree/{self.revision}?recursive=true"
@@ -72,67 +57,26 @@ class Hub:
             rows, url = self._client.json(url)
             for row in rows:
                 if row["type"] == "file":
-                    files[str(row["path"])] = Entry(int(row["size"]), (row.get("lfs") or row).get("oid"))
+                    files[str(row["path"])] = _entry(row["size"], (row.get("lfs") or row).get("oid"))
             if len(files) > limits.FILES or len(pages) > limits.FILES // 50 or url in pages:
                 raise ReadError(f"the repo's listing runs past the limit of {limits.FILES:,} files")
+        if self._cache and len(pages) > 1:
+            self._cache.put({key: json.dumps({path: entry[:2] for path, entry in files.items()}).encode()})
         return files
 
-    def _held(self, span: Span) -> bytes | None:
-        if not span.length:
-            return b""
-        for start, data in self._fetched.get(span.path, ()):
-            if start <= span.start and span.start + span.length <= start + len(data):
-                return data[span.start - start : span.start - start + span.length]
+
+def _siblings(rows: Any) -> dict[str, Entry] | None:
+    """The listing that came with the commit, which spares a request. Mirrors may leave the sizes out."""
+    if not rows or len(rows) >= TRUSTED_SIBLINGS or not all("size" in row and "blobId" in row for row in rows):
         return None
+    return {
+        str(row["rfilename"]): _entry(row["size"], (row.get("lfs") or {}).get("sha256") or row["blobId"])
+        for row in rows
+    }
 
-    def _fetch(self, span: Span) -> None:
-        entry = self.files[span.path]
-        cache = self._cache if isinstance(entry.content_id, str) and entry.content_id else None
-        # A mirror's word for an id's content holds for that mirror alone.
-        key = ascii((self._client.endpoint, entry.content_id, entry.size, span.start, span.length))
-        if (data := cache.get(key) if cache and self._is_open else None) is None:
-            data = self._download(span)
-            if cache:
-                cache.put(key, data)
-                if not self._is_open:
-                    self._is_open = True
-                    cache.put(self._access_key, b"")
-        self._fetched.setdefault(span.path, []).append((span.start, data))
 
-    def _download(self, span: Span) -> bytes:
-        if span.path in self._failed:
-            raise self._failed[span.path]
-        url = f"{self._client.endpoint}/{self._client.repo_id}/resolve/{self.revision}/{quote(span.path)}"
-        headers = {}
-        if span.length < self.files[span.path].size:
-            headers = {"Range": f"bytes={span.start}-{span.start + span.length - 1}", "Accept-Encoding": "identity"}
-        try:
-            return self._client.get(url, lambda reply: self._take(reply, span), **headers)
-        except (ReadError, TargetNotFound) as error:
-            self._failed[span.path] = ReadError(str(error))
-            raise self._failed[span.path] from None
-
-    def _take(self, reply: httpx2.Response, span: Span) -> bytes:
-        """The span's bytes, without reading on where the server sends more."""
-        size, skip = self.files[span.path].size, span.start
-        if reply.status_code == 206:
-            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
-            if not sent or int(sent[1]) != span.start or sent[2] not in ("*", str(size)):
-                raise ShortReply(f"it sent another part of {span.path} than the one asked for")
-            skip = 0
-        elif "Content-Encoding" not in reply.headers and reply.headers.get("Content-Length", str(size)) != str(size):
-            raise ShortReply(f"it sent {span.path} with another size than it listed")
-        elif skip > limits.HUB_SKIPPED_BYTES:
-            raise ReadError(f"the server ignores Range requests, so {span.path} cannot be read without downloading it")
-        data = bytearray()
-        end = skip + span.length
-        for chunk in reply.iter_bytes():
-            data += chunk
-            if len(data) > end:  # a body of the right length is read out, which keeps the connection
-                break
-        if len(data) < end:
-            raise ShortReply(f"it sent only part of {span.path}")
-        return bytes(data[skip:end])
+def _entry(size: Any, content_id: Any) -> Entry:
+    return Entry(int(size), content_id if isinstance(content_id, str) else None)
 
 
 def models_of(owner: str) -> list[str]:

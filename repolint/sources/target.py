@@ -1,4 +1,4 @@
-"""What the user typed, as a folder or a Hub repo."""
+"""What the user typed, as a folder or a repo on the Hub or on ModelScope."""
 
 import os
 import re
@@ -21,6 +21,7 @@ HUB_PAGE = re.compile(
 )
 PATTERN = re.compile(rf"(?:hf://)?(?P<owner>{NAME})/(?P<name>[\w.-]*[*?][\w.*?-]*)")
 CREDENTIALS = re.compile(r"^(\s*https?://)[^/]*@")
+MODELSCOPE = "ms://"
 HUB_HOSTS = {"huggingface.co", "www.huggingface.co", "hf.co"}
 
 
@@ -31,13 +32,14 @@ class Target(NamedTuple):
     revision: str | None = None
     subfolder: str = ""
     staged: bool = False
-    cached: bool = False  # whether reads from the Hub go through the user's cache
+    cached: bool = False  # whether reads from a server go through the user's cache
+    on_modelscope: bool = False
 
     @property
     def source(self) -> str:
-        return (
-            "index" if self.staged else "upload" if self.folder and self.repo_id else "folder" if self.folder else "hub"
-        )
+        if self.folder:
+            return "index" if self.staged else "upload" if self.repo_id else "folder"
+        return "modelscope" if self.on_modelscope else "hub"
 
 
 def parse_target(typed: str, revision: str | None = None, subfolder: str | None = None, staged: bool = False) -> Target:
@@ -64,13 +66,18 @@ def open_source(target: Target) -> Source:
         from repolint.sources.folder import Folder
 
         return Folder(target.folder)
+    from repolint.sources.content_cache import user_cache
+
+    if target.on_modelscope:
+        from repolint.sources.modelscope import ModelScope
+
+        return ModelScope(target.repo_id, target.revision, user_cache() if target.cached else None)
     from huggingface_hub import is_offline_mode
 
     if is_offline_mode():
         from repolint.sources.hub_cache import HubCache
 
         return HubCache(target.repo_id, target.revision)
-    from repolint.sources.content_cache import user_cache
     from repolint.sources.hub import Hub
 
     return Hub(target.repo_id, target.revision, user_cache() if target.cached else None)
@@ -89,7 +96,11 @@ def _remote(typed: str) -> Target:
     address = typed.strip()
     if address.partition("/")[0] in HUB_HOSTS:
         address = f"https://{address}"
-    if address.startswith("hf://"):
+    if on_modelscope := address.startswith(MODELSCOPE):
+        match = HUB_PATH.fullmatch(_model_path(address.removeprefix(MODELSCOPE)))
+        if not match or "/" not in match["id"]:
+            raise UsageError(f"{typed} does not name one model; write {MODELSCOPE}org/model")
+    elif address.startswith("hf://"):
         match = HUB_PATH.fullmatch(_model_path(address.removeprefix("hf://")))
     elif address.startswith(("https://", "http://")):
         match = HUB_PAGE.fullmatch(_model_path(_path_on_hub(address)).removesuffix(".git"))
@@ -102,7 +113,7 @@ def _remote(typed: str) -> Target:
     folder = unquote(fields.get("folder") or "")
     if fields.get("view") in ("blob", "resolve"):
         folder = folder.rpartition("/")[0]
-    return Target(typed, None, match["id"], revision or None, folder)
+    return Target(typed, None, match["id"], revision or None, folder, on_modelscope=on_modelscope)
 
 
 def _path_on_hub(address: str) -> str:
@@ -113,6 +124,8 @@ def _path_on_hub(address: str) -> str:
         raise UsageError("the target is not a valid URL") from None
     if endpoint and address.startswith(f"{endpoint}/"):
         return url.path.removeprefix(urlsplit(endpoint).path)
+    if "modelscope" in (url.hostname or "").split("."):
+        raise UsageError(f"name a repo on ModelScope as {MODELSCOPE}org/model")
     if url.hostname not in HUB_HOSTS:
         raise UsageError(f"{url.hostname} is not the Hub; for a mirror, set HF_ENDPOINT")
     return url.path

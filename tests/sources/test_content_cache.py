@@ -23,10 +23,17 @@ def test_only_what_changed_is_read_again():
     hosted = HUB.host(repo)
     assert files_read(hosted)
     assert files_read(hosted) == []
-    assert len(hosted.requests) <= 3
+    assert len(hosted.requests) == 1
     changed = repo.with_json("config.json", note="new")
     hosted.push({path: changed.bytes(path) for path in changed.files})
     assert files_read(hosted) == ["config.json"]
+
+
+def test_a_listing_of_many_pages_is_read_once_for_each_commit():
+    hosted = HUB.host(fixture("llama"), page=2, gives_sizes=False)
+    assert repolint.check(hosted.id) == repolint.check(hosted.id)
+    assert files_read(hosted) == []
+    assert len(hosted.requests) == 1
 
 
 def test_no_cache_neither_fills_nor_reads_it():
@@ -47,7 +54,7 @@ def test_unusable_cache_changes_no_report(junk, tmp_path, monkeypatch):
 
 def test_damaged_entry_is_a_miss(tmp_path):
     cache = ContentCache(tmp_path / "cache")
-    cache.put("key", b"right")
+    cache.put({"key": b"right"})
     assert cache.get("key") == b"right"
     with sqlite3.connect(tmp_path / "cache") as database:
         database.execute("UPDATE spans SET data = ?", [b"wrong"])
@@ -60,7 +67,7 @@ def test_it_stays_within_its_bound_under_several_writers(tmp_path, monkeypatch):
     def fill(writer):
         cache = ContentCache(tmp_path / "cache")
         for number in range(60):
-            cache.put(f"{writer} {number}", data := bytes([writer, number]) * 10_000)
+            cache.put({f"{writer} {number}": (data := bytes([writer, number]) * 10_000)})
             assert cache.get(f"{writer} {number}") in (data, None)
 
     with ThreadPoolExecutor(4) as pool:

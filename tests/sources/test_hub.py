@@ -1,14 +1,16 @@
 import itertools
 import logging
+import random
 import socket
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 
 import repolint
 from repolint import limits
-from repolint.sources import hub_client
+from repolint.sources import client, hub
 from repolint.sources.hub import Hub
 from repolint.vocabulary import ReadError, Span, TargetNotFound
 from tests.support.fixtures import fixture
@@ -23,7 +25,7 @@ SPAN, PART = Span("a.bin", 300, 100), DATA[300:400]
 def waits(monkeypatch):
     """The pauses that the client would have made."""
     made = []
-    monkeypatch.setattr(hub_client, "time", SimpleNamespace(sleep=made.append))
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=made.append, monotonic=time.monotonic))
     return made
 
 
@@ -86,7 +88,7 @@ def test_a_token_that_no_header_can_hold(monkeypatch):
 
 
 def test_one_commit_is_read_while_the_branch_moves():
-    hosted = HUB.host(fixture("gpt2"), page=2)
+    hosted = HUB.host(fixture("gpt2"), page=2, gives_sizes=False)
     first = hosted.branches["main"]
     broken = hosted.commits[first] | {"config.json": b"{"}
     hosted.fault = on("listing", lambda _: not hosted.push(broken))
@@ -95,13 +97,22 @@ def test_one_commit_is_read_while_the_branch_moves():
     assert check(hosted).verdict == "fail"
 
 
-def test_pages_odd_names_and_branches():
+@pytest.mark.parametrize("gives_sizes", [True, False])
+def test_pages_odd_names_and_branches(gives_sizes):
     files = {name: name.encode() for name in ["a b#?.txt", "100%25.txt", "é/x+y", "d/e/f", "g"]} | {"empty": b""}
-    hosted = HUB.host({}, page=2)
+    hosted = HUB.host({}, page=2, gives_sizes=gives_sizes)
     commit = hosted.push(files, "refs/pr/1")
     hub = Hub(hosted.id, "refs/pr/1")
     assert {path: hub.read(Span(path, 0, entry.size)) for path, entry in hub.files.items()} == files
     assert (hub.revision, hub.branches()) == (commit, ["main", "refs/pr/1"])
+
+
+def test_a_long_list_of_siblings_is_not_trusted(monkeypatch):
+    hosted = HUB.host(fixture("gpt2"))
+    files = Hub(hosted.id, None).files
+    monkeypatch.setattr(hub, "TRUSTED_SIBLINGS", len(files))
+    assert Hub(hosted.id, None).files == files
+    assert [route for route, _, _ in hosted.requests] == ["info", "info", "listing"]
 
 
 def test_weights_are_never_downloaded():
@@ -160,14 +171,14 @@ REFUSALS = {
 @pytest.mark.parametrize("words", REFUSALS)
 def test_each_refusal_has_its_message_and_is_no_defect(route, words, monkeypatch, waits):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert words in trouble(HUB.host(fixture("gpt2"), fault=on(route, REFUSALS[words])))
+    assert words in trouble(HUB.host(fixture("gpt2"), gives_sizes=False, fault=on(route, REFUSALS[words])))
     assert max(waits, default=0) <= limits.HUB_WAIT_SECONDS
 
 
 @pytest.mark.parametrize("route", ["info", "listing", "file"])
 @pytest.mark.parametrize("body", [b"<html>Sign in to the Wi-Fi</html>", {"sha": "../x"}, [1]])
 def test_a_server_that_is_no_hub_is_no_defect(route, body):
-    assert "Hub" in trouble(HUB.host(fixture("gpt2"), fault=on(route, status(200, body))))
+    assert "Hub" in trouble(HUB.host(fixture("gpt2"), gives_sizes=False, fault=on(route, status(200, body))))
 
 
 HICCUPS = {
@@ -191,7 +202,68 @@ def test_a_bad_reply_is_asked_for_again_and_never_believed(answer, waits):
 
 def test_a_short_rate_limit_is_waited_out(waits):
     hosted = HUB.host(fixture("gpt2"), fault=on("info", status(429, RateLimit='"api";r=0;t=7'), times=1))
-    assert (check(hosted).verdict, waits) == ("pass", [7])
+    assert (check(hosted).verdict, round(waits[0])) == ("pass", 7)
+
+
+def test_a_rate_limit_that_never_lifts():
+    hosted = HUB.host(fixture("gpt2"), fault=on("info", status(429, Retry_After=1)))
+    assert "rate limit" in trouble(hosted)
+    assert len(hosted.requests) == limits.HUB_THROTTLES
+
+
+def test_a_spent_quota_holds_the_next_request_before_it_is_refused():
+    spent = status(206, PART, Content_Range="bytes 300-399/1024", RateLimit='"resolvers";r=0;t=200')
+    hosted = HUB.host({"a.bin": DATA, "b.bin": DATA}, fault=on("file", spent))
+    source = Hub(hosted.id, None)
+    assert source.read(SPAN) == PART
+    with pytest.raises(ReadError, match="try again in 200 s"):
+        source.read(SPAN._replace(path="b.bin"))
+    assert [route for route, _, _ in hosted.requests] == ["info", "file"]
+
+
+def stall(request):
+    return request.connection.recv(1) == b""  # until the client gives up
+
+
+def trickle(request):
+    request.reply(200, Content_Length=len(request.repo.commits[request.repo.branches["main"]]["README.md"]))
+    while True:
+        request.wfile.write(b" ")
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("route", ["info", "file"])
+@pytest.mark.parametrize("answer", [stall, trickle])
+def test_a_server_that_stalls_or_trickles_is_given_up_on(route, answer, monkeypatch):
+    hosted = HUB.host({"README.md": b"text " * 10_000}, fault=on(route, answer))
+    monkeypatch.setattr(limits, "HUB_TIMEOUT_SECONDS", 0.2)
+    assert "timed out" in trouble(hosted)
+
+
+def test_a_reply_without_end(monkeypatch):
+    monkeypatch.setattr(limits, "HUB_REPLY_BYTES", 100)
+    assert "past the limit" in trouble(HUB.host(fixture("gpt2")))
+
+
+def test_a_redirect_without_end():
+    hosted = HUB.host(
+        {"README.md": b"text"}, fault=on("file", lambda request: request.reply(302, Location=request.path))
+    )
+    assert "redirects without end" in trouble(hosted)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("broken", [False, True], ids=["healthy", "broken"])
+def test_random_faults_give_the_right_verdict_or_none(seed, broken):
+    repo = fixture("llama-sharded")
+    repo = repo.with_json("config.json", vocab_size=7) if broken else repo
+    chance = random.Random(seed)
+    answers = [*HICCUPS.values(), status(429, Retry_After=1), status(404), status(200, b"<html>"), ignore_range]
+    report = check(HUB.host(repo, fault=lambda ask: chance.random() < seed / 12 and chance.choice(answers)(ask)))
+    expected = check(HUB.host(repo))
+    assert expected.verdict == ("fail" if broken else "pass")
+    assert report.verdict in (expected.verdict, "incomplete")
+    assert {error.rule for error in report.errors} <= {error.rule for error in expected.errors}
 
 
 def test_a_server_that_ignores_ranges(monkeypatch):

@@ -30,6 +30,7 @@ class HostedRepo:
     gated: bool = False
     private: bool = False
     page: int = 1000
+    gives_sizes: bool = True  # in the model's info; some mirrors do not
     fault: Callable | None = None  # sees each request first, and returns True if it has answered
     requests: list = field(default_factory=list)
     bytes_sent: int = 0
@@ -102,7 +103,8 @@ class Handler(Writes, BaseHTTPRequestHandler):
         self.reply(200, {"branches": rows, "converts": [], "tags": []})
 
     def info(self, files):
-        siblings = [{"rfilename": path} for path in files]
+        is_sized = "blobs" in self.query and self.repo.gives_sizes
+        siblings = [sibling(path, data) if is_sized else {"rfilename": path} for path, data in files.items()]
         self.reply(200, {"id": self.repo.id, "sha": self.commit, "private": self.repo.private, "siblings": siblings})
 
     def listing(self, files, folder=""):
@@ -143,11 +145,17 @@ def file_row(path, data):
     return row
 
 
+def sibling(path, data):
+    row = file_row(path, data)
+    lfs = {"lfs": {"sha256": row["lfs"]["oid"], "size": len(data), "pointerSize": 134}} if "lfs" in row else {}
+    return {"rfilename": path, "size": len(data), "blobId": row["oid"], **lfs}
+
+
 class LoopbackHub(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler=Handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
         self.writes = []  # (step, repo id), of every request that is no read

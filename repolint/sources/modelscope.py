@@ -1,0 +1,104 @@
+"""A repo on ModelScope, through the API that its SDK uses."""
+
+import hashlib
+import os
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx2
+
+from repolint import limits
+from repolint.sources import pace
+from repolint.sources.client import Client, ShortReply
+from repolint.sources.content_cache import ContentCache
+from repolint.sources.remote import Remote
+from repolint.version import __version__
+from repolint.vocabulary import Entry, ReadError, Span, TargetNotFound
+
+LISTING_CAP = 3000  # the server cuts a listing here without saying so, and has no pages
+MOST_LISTINGS = 1000
+
+
+class ModelScopeClient(Client):
+    host, token_variable = "ModelScope", "MODELSCOPE_API_TOKEN"
+
+    def __init__(self, repo_id: str) -> None:
+        endpoint = os.environ.get("MODELSCOPE_ENDPOINT", "").strip() or "modelscope.cn"
+        headers = {"user-agent": f"repolint/{__version__}"}
+        if token := os.environ.get(self.token_variable, "").strip():
+            headers |= {"authorization": f"Bearer {token}", "cookie": f"m_session_id={token}"}
+        super().__init__(repo_id, endpoint if "://" in endpoint else f"https://{endpoint}", _session(), headers)
+
+    def _quota(self, url: str) -> int:
+        return pace.MODELSCOPE
+
+    def _refused(self, reply: httpx2.Response) -> Exception:
+        step = "your token cannot read it" if self.is_signed_in else f"set {self.token_variable}"
+        if reply.status_code in (401, 403):
+            return ReadError(f"ModelScope refuses access to {self.repo_id}: {step}")
+        if reply.status_code == 404 and reply.request.url.path.endswith("/repo/files"):
+            return TargetNotFound(f"{self.repo_id} is not on ModelScope at that revision, or it is private ({step})")
+        return super()._refused(reply)
+
+
+class ModelScope(Remote):
+    """Its listing names no commit, so each file that is read whole is held against its listed hash instead."""
+
+    revision = None
+
+    def __init__(self, repo_id: str, revision: str | None, cache: ContentCache | None = None) -> None:
+        super().__init__(ModelScopeClient(repo_id), cache)
+        self._api = f"{self._client.endpoint}/api/v1/models/{repo_id}/repo"
+        self._branch = revision or "master"
+        try:
+            self.files = self._listing()
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            raise ReadError(f"the server did not answer as ModelScope does for {repo_id}") from None
+
+    def branches(self) -> None:
+        return None
+
+    def _address(self, path: str) -> str:
+        return f"{self._api}?{urlencode({'Revision': self._branch, 'FilePath': path}, errors='replace')}"
+
+    def _cache_key(self, span: Span) -> str | None:
+        """A part of a file cannot be held against the hash, and the branch may have moved."""
+        return super()._cache_key(span) if span.length == self.files[span.path].size else None
+
+    def _take(self, reply: httpx2.Response, span: Span) -> bytes:
+        data, entry = super()._take(reply, span), self.files[span.path]
+        if len(data) == entry.size and entry.content_id not in (None, hashlib.sha256(data).hexdigest()):
+            raise ShortReply(f"it sent another {span.path} than it listed; the branch may have moved")
+        return data
+
+    def _listing(self) -> dict[str, Entry]:
+        files: dict[str, Entry] = {}
+        pending, asked = [""], 0
+        while pending:
+            rows = self._rows(folder := pending.pop(), recursive=True)
+            if len(rows) >= LISTING_CAP:
+                rows = self._rows(folder, recursive=False)
+                if len(rows) >= LISTING_CAP:
+                    place = folder or "the root"
+                    raise ReadError(f"ModelScope lists only {LISTING_CAP:,} entries of a folder, and {place} has more")
+                pending += [row["Path"] for row in rows if row["Type"] == "tree"]
+            files |= {str(row["Path"]): _entry(row) for row in rows if row["Type"] != "tree"}
+            if len(files) > limits.FILES or (asked := asked + 1) > MOST_LISTINGS:
+                raise ReadError(f"the listing runs past {limits.FILES:,} files or {MOST_LISTINGS:,} folders")
+        return files
+
+    def _rows(self, folder: str, recursive: bool) -> list[dict[str, Any]]:
+        query = {"Revision": self._branch, "Recursive": recursive} | ({"Root": folder} if folder else {})
+        return list(self._client.json(f"{self._api}/files?{urlencode(query)}")[0]["Data"]["Files"] or ())
+
+
+def _entry(row: dict[str, Any]) -> Entry:
+    if (size := int(row["Size"])) < 0:
+        raise ValueError
+    return Entry(size, str(row.get("Sha256") or "").lower() or None)
+
+
+@cache
+def _session() -> httpx2.Client:
+    return httpx2.Client(follow_redirects=True)

@@ -1,0 +1,68 @@
+"""Makes the list of targets from files, patterns and `--shard`."""
+
+import codecs
+import hashlib
+import re
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from repolint.judging import unread
+from repolint.report import Report
+from repolint.sources.target import PATTERN
+from repolint.vocabulary import ReadError, TargetNotFound, UsageError
+
+
+def read_list(file: str) -> list[str]:
+    """One target a line; blank lines and comments aside."""
+    try:
+        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        # PowerShell's `>` writes UTF-16.
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8")
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    # Explorer's "Copy as path" and spreadsheets put quotes around a line.
+    lines = (re.sub(r"""^(["'])(.*)\1$""", r"\2", line) for line in lines)
+    if not (targets := [line for line in lines if line]):
+        raise UsageError(f"{file} names no target")
+    return targets
+
+
+def expanded(targets: Iterable[str]) -> tuple[list[str], list[Report]]:
+    """The targets with each pattern spelt out, and a report for each pattern that could not be."""
+    found, troubles, targets = [], [], list(targets)
+    for target in targets:
+        try:
+            found += _matching(match["owner"], match["name"]) if (match := PATTERN.fullmatch(target)) else [target]
+        except (ReadError, TargetNotFound) as error:
+            if isinstance(error, TargetNotFound) and len(targets) == 1:
+                raise
+            troubles.append(unread(target, str(error)))
+    return list(dict.fromkeys(found)), troubles
+
+
+def share_of(targets: list[str], shard: str | None) -> list[str]:
+    """By hash, so that jobs which list the repos at different moments still agree on whose each is."""
+    if shard is None:
+        return targets
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError("--shard takes K/N, with K from 1 to N, such as 2/4")
+    digests = (int.from_bytes(hashlib.sha256(target.encode(errors="replace")).digest()) for target in targets)
+    return [t for t, digest in zip(targets, digests, strict=True) if digest % int(match[2]) + 1 == int(match[1])]
+
+
+def _matching(owner: str, pattern: str) -> list[str]:
+    from repolint.sources.hub import models_of
+
+    names = [name for name in models_of(owner) if fnmatchcase(name.partition("/")[2].lower(), pattern.lower())]
+    if not names:
+        raise TargetNotFound(f"no model that you can see matches {owner}/{pattern}")
+    # A folder of the same spelling must not stand in for the repo.
+    return [f"hf://{name}" if Path(name).exists() else name for name in sorted(names)]
