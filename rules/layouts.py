@@ -1,4 +1,4 @@
-"""Repos for other loaders than transformers and diffusers, and folders that hold no model."""
+"""Repos for other loaders than transformers and diffusers, and folders that hold no model or a half-repaired one."""
 
 import re
 from collections import defaultdict
@@ -12,6 +12,7 @@ from repolint.paths import folder_of, join, leaves_folder, name_of, normal
 from repolint.repo.files import Files
 from repolint.repo.kind import ALL_WEIGHTS, JUDGED_LIBRARIES, Kind, is_checkpoint, library_of, nested_models
 from repolint.repo.layout import export_severity, files_ending, is_no_model, is_remote, within
+from repolint.repo.leftovers import JOURNAL, leftovers
 from repolint.repo.lora import loras
 from repolint.repo.model import Repo, view
 from repolint.vocabulary import Problem, Severity, Skip, Span, rule
@@ -60,6 +61,21 @@ def model_in_subfolder(repo: Repo) -> Iterator[Problem | Skip]:
             at=folders[0],
             help="move its files to the root, or tell users to pass subfolder=",
         )
+
+
+@rule(Severity.WARNING)
+def interrupted_repair(repo: Repo) -> Iterator[Problem]:
+    """`repolint fix` was stopped before it had finished."""
+    if not (found := leftovers(repo.files)):
+        return
+    journal = next((path for path in found if name_of(path) == JOURNAL), "")
+    place = f" on {folder_of(journal)}/" if folder_of(journal) else ""
+    remedy = f"run `repolint fix`{place}, which completes it"
+    if not journal:
+        remedy = "run `repolint fix`, which removes the unfinished copy; repeat --to-safetensors if that was under way"
+    if repo.files.source.revision:
+        remedy = "run `repolint fix` on a download, upload the result, and delete what was left from the repo"
+    yield Problem(f"a repair was interrupted, and left {listed(found)}", journal or found[0], remedy)
 
 
 @rule(Severity.WARNING)

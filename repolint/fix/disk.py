@@ -13,9 +13,9 @@ from typing import BinaryIO
 from repolint.edits import AddLines, Edit, Rename, RenameTensors, Rewrite
 from repolint.formats import Malformed, safetensors
 from repolint.paths import folder_of, leaves_folder, name_of
+from repolint.repo.leftovers import PARTIAL
 from repolint.sources.folder import NEVER_PUBLISHED, snapshot_of
 
-PARTIAL = ".repolint-partial"
 CHUNK_BYTES = 8 * 2**20
 # A journal may have come with the repo, so it can touch only what a fix would.
 ALLOWED = {Rewrite: (".json",), AddLines: (".gitattributes",), RenameTensors: (".safetensors",), Rename: ("",)}

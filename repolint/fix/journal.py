@@ -9,9 +9,9 @@ from typing import NamedTuple
 from repolint.edits import AddLines, Edit, Fix, Rename, RenameTensors, Rewrite
 from repolint.fix import disk
 from repolint.fix.disk import Refused
+from repolint.repo.leftovers import JOURNAL
 from repolint.wording import size
 
-NAME = ".repolint-fix.json"
 KINDS = {kind.__name__: kind for kind in (AddLines, Rename, RenameTensors, Rewrite)}
 SPARE_BYTES = 2**20
 
@@ -39,13 +39,13 @@ def apply(root: Path, fix: Fix) -> None:
     try:
         disk.carry_out(root, fix[0])
     except (OSError, Refused):
-        (root / NAME).unlink()  # nothing has changed, so it need not hold up other repairs
+        (root / JOURNAL).unlink()  # nothing has changed, so it need not hold up other repairs
         raise
     _finish(root, steps, done=1)
 
 
 def exists(root: Path) -> bool:
-    return (root / NAME).is_file()
+    return (root / JOURNAL).is_file()
 
 
 def pending(root: Path) -> list[Step]:
@@ -53,11 +53,11 @@ def pending(root: Path) -> list[Step]:
     if not exists(root):
         return []
     try:
-        steps = [_step(*row) for row in json.loads((root / NAME).read_bytes())]
+        steps = [_step(*row) for row in json.loads((root / JOURNAL).read_bytes())]
         if not steps:
             raise ValueError
     except (KeyError, RecursionError, TypeError, ValueError):
-        raise Refused(f"{NAME} is not a journal that repolint wrote") from None
+        raise Refused(f"{JOURNAL} is not a journal that repolint wrote") from None
     for step in steps:
         disk.vet(root, step.edit)
     return steps
@@ -88,7 +88,7 @@ def _finish(root: Path, steps: list[Step], done: int = 0) -> None:
         if isinstance(edit, Rewrite) and now not in (basis, _digest(edit.text.encode())):
             raise Refused(f"{edit.path} has changed since the repair began")
         disk.carry_out(root, edit)
-    (root / NAME).unlink()
+    (root / JOURNAL).unlink()
 
 
 def _basis(root: Path, edit: Edit) -> str:
@@ -101,7 +101,7 @@ def _digest(data: bytes) -> str:
 
 
 def _write(root: Path, steps: list[Step]) -> None:
-    with disk.replacing(root / NAME) as stream:
+    with disk.replacing(root / JOURNAL) as stream:
         stream.write(json.dumps([[type(edit).__name__, *edit, basis] for edit, basis in steps]).encode())
 
 

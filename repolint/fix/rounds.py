@@ -9,10 +9,11 @@ from repolint.edits import Fix, Rename
 from repolint.engine import Outcome, Raised, run_rules
 from repolint.fix import diff, disk, journal
 from repolint.fix.disk import Refused
+from repolint.repo.leftovers import JOURNAL, PARTIAL, leftovers
 from repolint.repo.model import Repo
 from repolint.rulebook import expand
 from repolint.settings import Settings
-from repolint.sources.folder import Folder
+from repolint.sources.folder import Folder, snapshot_of
 from repolint.sources.git_index import GitIndex
 from repolint.vocabulary import ReadError, Severity, Source, Tier, UsageError
 
@@ -45,6 +46,7 @@ class Repairer:
         try:
             self._resume()
             if not journal.exists(self._root):
+                self._sweep()
                 self._repair()
             if to_safetensors and not journal.exists(self._root):
                 self._convert(progress)
@@ -53,7 +55,7 @@ class Repairer:
         except (OSError, ReadError, Refused) as error:
             self._give_up(error)
         if self.stuck and journal.exists(self._root):
-            self._say(f"Run `repolint fix` again to finish that repair, or delete {journal.NAME} to abandon it.")
+            self._say(f"Run `repolint fix` again to finish that repair, or delete {JOURNAL} to abandon it.")
 
     def _convert(self, progress: Say) -> None:
         from repolint.fix.convert import convert, pickled_checkpoints
@@ -100,6 +102,19 @@ class Repairer:
             if not self._dry_run:
                 journal.resume(self._root, steps)
             self.done += 1
+
+    def _sweep(self) -> None:
+        """No journal names the half-written copy of a conversion, or of the journal itself."""
+        for path in leftovers(sorted(Folder(self._root).files)):
+            file = self._root / path
+            if path.endswith(PARTIAL) and file.parent.resolve() == file.parent and not snapshot_of(file):
+                self._say(f"{'would remove' if self._dry_run else 'removing'} {path}, which an interrupted run left")
+                try:
+                    if not self._dry_run:
+                        file.unlink()
+                    self.done += 1
+                except OSError as error:
+                    self._give_up(error)
 
     def _fixable(self) -> Iterator[Raised]:
         everything = self._settings._replace(select=None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repolint.paths import join, leaves_folder, normal
+from repolint.repo.leftovers import leftovers
 from repolint.sources.folder import Folder, read_span
 from repolint.sources.hub import Hub
 from repolint.sources.planned import Planned
@@ -40,6 +41,7 @@ class Plan:
     added: dict[str, tuple[Path, Entry]] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)  # what an interrupted `repolint fix` left
     stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
@@ -71,6 +73,8 @@ class Plan:
         ]
         lines += rows[:SHOWN_FILES] + [f"  and {len(rows) - SHOWN_FILES:,} more"] * (len(rows) > SHOWN_FILES)
         lines += [f"  delete  {path}" for path in self.deleted]
+        if self.unfinished:
+            lines.append(f"  leaves out {listed(self.unfinished)}: a repair was interrupted; run `repolint fix`")
         return lines + [f"  .gitignore leaves out {listed(self.ignored)}"] * bool(self.ignored)
 
 
@@ -80,7 +84,9 @@ def make_plan(order: Order) -> Plan:
     if order.private and plan.remote and not plan.remote.is_private:
         raise UsageError(f"{order.repo_id} exists and is public; --private applies only to a new repo")
     local = Folder(Path(order.folder))
-    names = [name for name in sorted(local.files) if _is_chosen(name, order) and ".git" not in name.split("/")]
+    plan.unfinished = leftovers(sorted(local.files))
+    offered = sorted(local.files.keys() - plan.unfinished)
+    names = [name for name in offered if _is_chosen(name, order) and ".git" not in name.split("/")]
     plan.added = {join(order.path_in_repo, name): (local.root / name, local.files[name]) for name in names}
     plan.ignored = _ignored(plan)
     plan.added = {path: added for path, added in plan.added.items() if path not in plan.ignored}

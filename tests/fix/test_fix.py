@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from repolint.fix import disk, journal
+from repolint import check
+from repolint.fix import disk
+from repolint.repo.leftovers import JOURNAL, PARTIAL
 from tests.support import real
 from tests.support.checking import contents, errors, fixed, report, run_fix
 from tests.support.fixtures import fixture, fixture_names
@@ -132,8 +134,35 @@ def test_kill_at_any_point_loses_nothing_and_the_next_run_finishes(repo, tmp_pat
         ):
             break
         assert tensor_data(folder) == tensor_data(tmp_path / "whole")
+        assert "interrupted-repair" in [finding.rule for finding in check(folder).warnings]
         assert (run_fix(folder).exit_code, contents(folder)) == (0, whole)
     assert step > 5
+
+
+def test_unfinished_copy_that_no_journal_names_is_reported_and_removed(tmp_path):
+    repo = fixture("ddpm").with_file(f"unet/.diffusion_pytorch_model.safetensors{PARTIAL}", "half")
+    assert [finding.rule for finding in report(repo).warnings] == ["interrupted-repair"]
+    assert "would remove unet/." in run_fix(repo.write(tmp_path), "--dry-run").stdout
+    assert contents(tmp_path) == as_bytes(repo)
+    assert (run_fix(tmp_path).exit_code, contents(tmp_path)) == (0, as_bytes(fixture("ddpm")))
+
+
+def test_journal_in_a_subfolder_names_the_folder_to_repair():
+    (finding,) = report(fixture("ddpm").with_file(f"unet/{JOURNAL}", "[]")).warnings
+    assert "`repolint fix` on unet/" in finding.help
+
+
+def test_files_that_only_resemble_leftovers_stay(tmp_path):
+    repo = fixture("bert").with_file(f"notes{PARTIAL}", "mine").with_file(f".old{JOURNAL}", "{}")
+    assert (list(report(repo).warnings), fixed(repo, tmp_path).files) == ([], as_bytes(repo))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+def test_leftover_behind_a_link_is_not_removed(tmp_path):
+    pipeline = fixture("ddpm").with_file(f"unet/.config.json{PARTIAL}", "half").write(tmp_path / "pipeline")
+    (pipeline / "unet").symlink_to((pipeline / "unet").rename(tmp_path / "unet"))
+    run_fix(pipeline)
+    assert (tmp_path / f"unet/.config.json{PARTIAL}").exists()
 
 
 def test_too_little_space_stops_it_before_it_starts(tmp_path, monkeypatch):
@@ -154,7 +183,7 @@ def test_disk_that_fills_midway(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "copyfileobj", copy)
         assert run_fix(WRAPPED.write(tmp_path / "repo")).exit_code == 3
-    assert not list(tmp_path.rglob(f"*{disk.PARTIAL}"))
+    assert not list(tmp_path.rglob(f"*{PARTIAL}"))
     assert (run_fix(tmp_path / "repo").exit_code, contents(tmp_path / "repo")) == (
         0,
         fixed(WRAPPED, tmp_path / "whole").files,
@@ -179,13 +208,13 @@ def test_disk_that_fills_midway(tmp_path, monkeypatch):
     ],
 )
 def test_journal_that_came_with_the_repo_can_do_no_more_than_a_fix(step, tmp_path):
-    repo = fixture("bert").with_file(journal.NAME, json.dumps([[*step, ""]]))
+    repo = fixture("bert").with_file(JOURNAL, json.dumps([[*step, ""]]))
     assert run_fix(repo.write(tmp_path / "repo")).exit_code == 3
     assert contents(tmp_path) == {f"repo/{path}": data for path, data in as_bytes(repo).items()}
 
 
 def test_dry_run_quotes_no_file_that_a_foreign_journal_names(tmp_path):
-    repo = fixture("bert").with_file(".env", "private").with_file(journal.NAME, [["Rewrite", ".env", "{}", ""]])
+    repo = fixture("bert").with_file(".env", "private").with_file(JOURNAL, [["Rewrite", ".env", "{}", ""]])
     result = run_fix(repo.write(tmp_path), "--dry-run")
     assert (result.exit_code, "private" in result.stdout) == (3, False)
 
@@ -199,7 +228,7 @@ def test_edit_made_after_an_interruption_is_kept(tmp_path, monkeypatch):
         run_fix(fixture("bert").encoded("config.json", "utf-8-sig").write(tmp_path))
     edited = fixture("bert").with_json("config.json", note="mine").bytes("config.json")
     (tmp_path / "config.json").write_bytes(edited)
-    assert f"delete {journal.NAME}" in run_fix(tmp_path).stdout
+    assert f"delete {JOURNAL}" in run_fix(tmp_path).stdout
     assert (tmp_path / "config.json").read_bytes() == edited
 
 
@@ -210,7 +239,7 @@ def test_repair_that_cannot_begin_holds_up_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "rename", refuse)
     repo = fixture("sd").renamed("text_encoder", "Text_Encoder").encoded("vae/config.json", "utf-8-sig")
     files = fixed(repo, tmp_path).files
-    assert (journal.NAME in files, files["vae/config.json"]) == (False, fixture("sd").bytes("vae/config.json"))
+    assert (JOURNAL in files, files["vae/config.json"]) == (False, fixture("sd").bytes("vae/config.json"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that tells letter case apart")
