@@ -57,13 +57,16 @@ def convert(root: Path, repo: Repo, checkpoint: Checkpoint, worker: Worker, prog
     twins = [part.path(f"{stem}{suffix}.safetensors") for suffix in suffixes]
     for source, twin in zip(checkpoint.shards, twins, strict=True):
         disk.vet_place(root, twin)
-        partial = disk.partial_of(root / twin)
-        partial.unlink(missing_ok=True)
+        # safetensors writes under a random name of its own, which only a folder around it marks as ours.
+        scratch = disk.partial_of(root / twin)
+        partial = scratch / "unverified"
+        disk.discard(scratch)
         # A twin that an interrupted run left is verified, and never overwritten.
         exists = os.path.lexists(root / twin)
         if not exists and (needed := 2 * repo.files.size(source)) > (free := shutil.disk_usage(root).free):
             raise Refused(f"it may need {size(needed)} of free disk space, and there is {size(free)}")
         try:
+            scratch.mkdir()
             _ask(
                 repo,
                 Conversion(part.name, str(root / source), str(root / twin if exists else partial), exists),
@@ -73,7 +76,7 @@ def convert(root: Path, repo: Repo, checkpoint: Checkpoint, worker: Worker, prog
             if not exists:
                 os.rename(partial, root / twin)
         finally:
-            partial.unlink(missing_ok=True)
+            disk.discard(scratch)
     if checkpoint.sharded:
         index = index_of(
             Repo(Folder(root)).files, part.path(stems.index_file("safetensors", checkpoint.variant)), twins

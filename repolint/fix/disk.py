@@ -110,6 +110,13 @@ def partial_of(file: Path) -> Path:
     return file.with_name(f".{file.name}{PARTIAL}")
 
 
+def discard(partial: Path) -> None:
+    if partial.is_dir() and not partial.is_symlink():
+        shutil.rmtree(partial)
+    else:
+        partial.unlink(missing_ok=True)
+
+
 def space_needed(root: Path, edit: Edit) -> int:
     if isinstance(edit, RenameTensors):
         return (root / edit.path).stat().st_size + sum(map(len, edit.names.values()))

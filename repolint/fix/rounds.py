@@ -9,7 +9,8 @@ from repolint.edits import Fix, Rename
 from repolint.engine import Outcome, Raised, run_rules
 from repolint.fix import diff, disk, journal
 from repolint.fix.disk import Refused
-from repolint.repo.leftovers import JOURNAL, PARTIAL, leftovers
+from repolint.paths import folder_of
+from repolint.repo.leftovers import JOURNAL, is_partial, leftovers
 from repolint.repo.model import Repo
 from repolint.rulebook import expand
 from repolint.settings import Settings
@@ -105,13 +106,14 @@ class Repairer:
 
     def _sweep(self) -> None:
         """No journal names the half-written copy of a conversion, or of the journal itself."""
-        for path in leftovers(sorted(Folder(self._root).files)):
+        found = leftovers(Folder(self._root).files)
+        for path in sorted({place for left in found for place in (left, folder_of(left)) if is_partial(place)}):
             file = self._root / path
-            if path.endswith(PARTIAL) and file.parent.resolve() == file.parent and not snapshot_of(file):
+            if file.parent.resolve() == file.parent and not snapshot_of(file):
                 self._say(f"{'would remove' if self._dry_run else 'removing'} {path}, which an interrupted run left")
                 try:
                     if not self._dry_run:
-                        file.unlink()
+                        disk.discard(file)
                     self.done += 1
                 except OSError as error:
                     self._give_up(error)

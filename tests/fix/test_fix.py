@@ -139,8 +139,9 @@ def test_kill_at_any_point_loses_nothing_and_the_next_run_finishes(repo, tmp_pat
     assert step > 5
 
 
-def test_unfinished_copy_that_no_journal_names_is_reported_and_removed(tmp_path):
-    repo = fixture("ddpm").with_file(f"unet/.diffusion_pytorch_model.safetensors{PARTIAL}", "half")
+@pytest.mark.parametrize("inside", ["", "/.tmpdCSYjI"], ids=["file", "folder of a conversion"])
+def test_unfinished_copy_that_no_journal_names_is_reported_and_removed(inside, tmp_path):
+    repo = fixture("ddpm").with_file(f"unet/.diffusion_pytorch_model.safetensors{PARTIAL}{inside}", "half")
     assert [finding.rule for finding in report(repo).warnings] == ["interrupted-repair"]
     assert "would remove unet/." in run_fix(repo.write(tmp_path), "--dry-run").stdout
     assert contents(tmp_path) == as_bytes(repo)
@@ -333,6 +334,7 @@ def test_to_safetensors_drops_the_tied_head_and_keeps_the_pickle(tmp_path):
     assert written.keys() == tensors.keys()
     assert all(torch.equal(written[name], tensors[name]) for name in tensors)
     assert (folder / "pytorch_model.bin").exists()
+    assert not list(folder.glob(".*"))
     assert run_fix(folder, "--to-safetensors").stdout.startswith("0 repairs made.")
 
 

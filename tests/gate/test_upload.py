@@ -63,6 +63,7 @@ def test_new_repo_gets_one_verified_commit(upload):
 @pytest.mark.parametrize("arguments", [[], ["--include", "*", "--include", ".repolint-fix.json"]])
 def test_what_an_interrupted_repair_left_is_never_sent(upload, arguments):
     repo = fixture("ddpm").with_file(".repolint-fix.json", "[]").with_file("unet/.config.json.repolint-partial", "{")
+    repo = repo.with_file("unet/.model.safetensors.repolint-partial/.tmpdCSYjI", "half")
     done = upload(repo, name := HUB.fresh_id(), *arguments)
     assert (done.outcome, files_of(name)) == ("committed", contents(fixture("ddpm")))
     assert "a repair was interrupted" in done.said
