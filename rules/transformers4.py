@@ -3,18 +3,32 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from repolint.catalog import Role
 from repolint.loading.tokenizer import OPTIONAL
 from repolint.repo.model import Repo
 from repolint.repo.processor import processors
-from repolint.repo.transformers4 import Model, lacks, lost_rope, models, plain_tokenizers, row, tokenizer_class
-from repolint.vocabulary import Location, Problem, Severity, rule
+from repolint.repo.transformers4 import (
+    Model,
+    fast_only,
+    lacks,
+    lost_rope,
+    models,
+    plain_tokenizers,
+    refuses_token_types,
+    row,
+    tokenizer_class,
+)
+from repolint.vocabulary import Location, Problem, Severity, Skip, rule
 from repolint.wording import listed, shown
 
 MODEL, TOKENIZER, PROCESSOR = "the model", "the tokenizer", "the processor"
 NEEDS_FIVE = "say in the card that it needs transformers 5"
+INPUT_NAMES = '"model_input_names": ["input_ids", "attention_mask"]'
 TEXT_TOWERS = ("CLIPTextModel", "SiglipTextModel", "Siglip2TextModel")
 VISION_TOWERS = ("CLIPVisionModel", "SiglipVisionModel", "Siglip2VisionModel", "ChineseCLIPVisionModel")
 NESTED_TOWERS = ("CLIPVisionConfig", "SiglipVisionConfig", "Siglip2VisionConfig")
+# Version 4 reads their number from num_experts, with this default.
+USUAL_EXPERTS = {"Qwen3MoeConfig": 128, "Qwen3VLMoeTextConfig": 60}
 SEPARATE_EXPERTS = ("mixtral", "qwen2_moe", "qwen3_moe", "qwen3_next", "olmoe", "deepseek_v3", "glm4_moe", "glm4v_moe")
 
 
@@ -26,18 +40,31 @@ def _known(repo: Repo) -> list[Model]:
     return [model for model in models(repo) if model.is_known]
 
 
+def _unjudged(repo: Repo) -> Iterator[Skip]:
+    """A pass for a consumer must say what it does not cover."""
+    judged = {model.part for model in models(repo)} | {tokenizer.part for tokenizer in plain_tokenizers(repo)}
+    beyond = {model.part.folder for model in models(repo) if not model.is_known}
+    parts = repo.parts_of(Role.TRANSFORMERS_MODEL, Role.TOKENIZER)
+    if not parts and not processors(repo):
+        yield Skip("--for transformers4", "the repo has no transformers model, tokenizer or processor")
+    elif names := [f"the {part.name}" for part in parts if part not in judged and part.folder not in beyond]:
+        yield Skip(f"{listed(names)} in transformers 4", "only transformers' own classes are judged")
+
+
 @rule(Severity.ERROR)
-def transformers4_unknown_class(repo: Repo) -> Iterator[Problem]:
+def transformers4_unknown_class(repo: Repo) -> Iterator[Problem | Skip]:
     """The repo names a model type or class that came with transformers 5."""
 
     def lacking(what: str, name: str, at: Location) -> Problem:
         remedy = NEEDS_FIVE
         if name == "TokenizersBackend":
             remedy = 'write "PreTrainedTokenizerFast", which both versions know'
-        elif row("tokenizer", f"{name}Fast"):
+        elif row("tokenizer", f"{name}Fast") or fast_only(name):
             remedy = f'write "{name}Fast", which both versions know'
         return _problem(what, f"transformers 4 has no class {name}", at, remedy)
 
+    if "transformers4" in repo.consumers:
+        yield from _unjudged(repo)
     for model in models(repo):
         if (level := model.unknown) and (level.config.keys or not model.part.class_name):
             message = f"transformers 4 has no model type {shown(level.config.model_type)}"
@@ -50,7 +77,9 @@ def transformers4_unknown_class(repo: Repo) -> Iterator[Problem]:
                 yield lacking(f"the {name}", class_name, pipeline.index.at(name))._replace(component=name)
     for tokenizer in plain_tokenizers(repo):
         if tokenizer.declared and lacks(tokenizer_class(tokenizer)):
-            yield lacking(TOKENIZER, tokenizer.declared[0], tokenizer.declared[1].at("tokenizer_class"))
+            problem = lacking(TOKENIZER, tokenizer.declared[0], tokenizer.declared[1].at("tokenizer_class"))
+            also = f", and add {INPUT_NAMES}" if refuses_token_types(tokenizer) else ""
+            yield problem._replace(help=problem.help + also)
     beyond = {model.part.folder for model in models(repo) if not model.is_known}
     for processor in processors(repo):
         if processor.part.class_name or processor.part.folder in beyond or not processor.settings:
@@ -59,8 +88,11 @@ def transformers4_unknown_class(repo: Repo) -> Iterator[Problem]:
             yield lacking(PROCESSOR, processor.declared[0], processor.declared[1].at("processor_class"))
             continue
         for settings in processor.settings.values():
-            if settings.type_key and lacks(settings.class_name):
-                yield lacking(PROCESSOR, settings.class_name, settings.at(settings.type_key))
+            name, key = settings.class_name, settings.type_key
+            if key and lacks(name) and not (fast_only(name) and settings.fields[key] == f"{name}Fast"):
+                problem = lacking(PROCESSOR, name, settings.at(key))
+                # A whole processor may name its parts' classes itself, and never look at this field.
+                yield problem._replace(severity=Severity.WARNING, breaks=()) if processor.declared else problem
 
 
 @rule(Severity.ERROR)
@@ -82,7 +114,7 @@ def transformers4_unreadable_value(repo: Repo) -> Iterator[Problem]:
     """A config value is spelt in a way that only transformers 5 reads."""
     for model in _known(repo):
         is_tagged = "__float__" in model.config.file.text
-        for config, class_name, _ in model.levels:
+        for config, class_name, *_ in model.levels:
             for name in config.kinds if is_tagged else ():
                 value = config.fields.get(name)
                 items = value if isinstance(value, list) else [value]
@@ -90,6 +122,12 @@ def transformers4_unreadable_value(repo: Repo) -> Iterator[Problem]:
                     message = f'transformers 4 does not read {{"__float__": …}} in {config.label(name)} as a number'
                     remedy = "remove the field if it holds the default, or write a large finite number such as 1e30"
                     yield _problem(MODEL, message, config.at(name), remedy)
+            usual, experts = USUAL_EXPERTS.get(class_name or ""), config.fields.get("num_local_experts")
+            if usual and type(experts) is int and experts != usual and "num_experts" not in config.fields:
+                message = f"transformers 4 ignores {config.label('num_local_experts')} and builds {usual} experts"
+                yield _problem(
+                    MODEL, message, config.at("num_local_experts"), f'add beside it "num_experts": {experts}'
+                )
             if class_name == "GraniteMoeHybridConfig":
                 kinds = config.file.sequence(*config.keys, "layer_types")
                 if any(kind in ("linear_attention", "full_attention") for kind in kinds):
@@ -169,6 +207,19 @@ def transformers4_token_list(repo: Repo) -> Iterator[Problem]:
                 "extra_special_tokens is a list, on which transformers 4 raises AttributeError",
                 config.at("extra_special_tokens"),
                 'rename the field to "additional_special_tokens", which both versions read',
+            )
+
+
+@rule(Severity.WARNING)
+def transformers4_token_types(repo: Repo) -> Iterator[Problem]:
+    """In transformers 4 the tokenizer returns `token_type_ids`, which the model refuses."""
+    for tokenizer in filter(refuses_token_types, plain_tokenizers(repo)):
+        if tokenizer.declared and not lacks(tokenizer.declared[0]):
+            yield Problem(
+                "in transformers 4 the tokenizer returns token_type_ids, which the model refuses",
+                tokenizer.declared[1].at("tokenizer_class"),
+                f"add {INPUT_NAMES} to tokenizer_config.json",
+                consumer="transformers4",
             )
 
 

@@ -17,6 +17,9 @@ THETA_FIELDS = {
 }
 # Version 5 also has names, such as "axial", for what a class of version 4 does unasked.
 SCALINGS = ("default", "mrope", "linear", "dynamic", "yarn", "longrope", "llama3")
+# Classes that give their language model other defaults than its own.
+TEXT_ROPE = {"VoxtralConfig": {"rope_theta": 1e8}}
+GENERIC = ("PreTrainedTokenizerFast", "TokenizersBackend")
 NOT_SCALING = ("rope_theta", "partial_rotary_factor", "type", "rope_type")
 
 
@@ -30,12 +33,19 @@ def lacks(class_name: object) -> bool:
     return bool(row("lacks", class_name))
 
 
+def fast_only(class_name: str) -> bool:
+    """Whether version 4 has this image processor only with `Fast` in its name."""
+    fast = f"{class_name}Fast"
+    return lacks(class_name) and catalog.role("transformers", fast) is Role.IMAGE_PROCESSOR and not lacks(fast)
+
+
 class Level(NamedTuple):
     """One level of a config, with the class that version 4 builds of it: None for a model type that it lacks."""
 
     config: ModelConfig
     class_name: str | None
     is_open: bool  # its own model_type picks the class
+    holder: str | None = None  # the class of the level above
 
 
 class Model(NamedTuple):
@@ -72,9 +82,9 @@ def _levels(level: Level) -> Iterator[Level]:
     for name, slot in slots.items():
         if inner := level.config.nested(name):
             if slot["open"] and catalog.is_model_type(inner.model_type):
-                yield from _levels(Level(inner, row("type", inner.model_type), True))
+                yield from _levels(Level(inner, row("type", inner.model_type), True, level.class_name))
             elif slot["class"]:
-                yield from _levels(Level(inner, slot["class"], slot["open"]))
+                yield from _levels(Level(inner, slot["class"], slot["open"], level.class_name))
 
 
 @view
@@ -92,12 +102,27 @@ def tokenizer_class(tokenizer: Tokenizer) -> str | None:
     return f"{name}Fast" if name and row("tokenizer", f"{name}Fast") else name
 
 
+def refuses_token_types(tokenizer: Tokenizer) -> bool:
+    """Whether version 4 gives `token_type_ids` by default, to a model that takes none."""
+    config, model = tokenizer.config, model_config(tokenizer.model) if tokenizer.model else None
+    if not (config and model and tokenizer.is_auto) or "model_input_names" in config.mapping():
+        return False
+    name = tokenizer_class(tokenizer)
+    if model.model_type == "distilbert":
+        return name in ("BertTokenizerFast", *GENERIC)
+    # The older decoders that do take them, such as GPT-2 and GPT-J, have no rope_theta.
+    is_modern = "rope_theta" in (row("config", row("type", model.model_type)) or {}).get("rope", {})
+    return name in GENERIC and is_modern and (model.file.string("architectures", 0) or "").endswith("ForCausalLM")
+
+
 def lost_rope(level: Level) -> dict[str, Any]:
     """The fields that version 4 needs, and lacks, to build the rope that `rope_parameters` describes."""
     fields, parameters = level.config.fields, level.config.fields.get("rope_parameters")
     defaults = (row("config", level.class_name) or {}).get("rope")
     if not defaults or not isinstance(parameters, dict) or isinstance(fields.get("text_config"), dict):
         return {}
+    if level.config.keys[-1:] == ("text_config",):
+        defaults = defaults | TEXT_ROPE.get(level.holder or "", {})
     if fields.get("alibi") or fields.get("position_embedding_type", "rope") not in ("rope", "rotary"):
         return {}
     by_layer = {kind: parameters[kind] for kind in THETA_FIELDS if isinstance(parameters.get(kind), dict)}

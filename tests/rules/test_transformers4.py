@@ -22,6 +22,7 @@ TINY = {"vocab_size": 32, "hidden_size": 16, "intermediate_size": 16, "num_hidde
 TINY |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.5}
 MAMBA = {"num_heads": 4, "n_groups": 1, "state_size": 4, "chunk_size": 4}
 HYBRID = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 4, "layer_types": ["mamba", "attention"]}
+INPUTS = ["input_ids", "attention_mask"]
 LINEAR = {"rope_type": "linear", "factor": 8.0}
 
 
@@ -31,14 +32,30 @@ def saved(model_type, save=None, **fields):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **TINY | fields))
+    return files_of(AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **TINY | fields)), save)
+
+
+def files_of(model, save=None):
     with tempfile.TemporaryDirectory() as scratch:
         model.save_pretrained(scratch, **save or {})
         return Fixture({file.name: file.read_bytes() for file in Path(scratch).iterdir()})
 
 
 def portable(name):
-    return fixture(name).with_json(TOKENS, tokenizer_class="PreTrainedTokenizerFast")
+    return fixture(name).with_json(TOKENS, tokenizer_class="PreTrainedTokenizerFast", model_input_names=INPUTS)
+
+
+def generic():
+    return portable("llama").with_json(TOKENS, model_input_names=ABSENT)
+
+
+def distilbert():
+    """Version 5 saves its tokenizer as BERT's."""
+    from transformers import DistilBertConfig, DistilBertModel
+
+    size = fixture("bert").json(CONFIG)["vocab_size"]
+    model = DistilBertModel(DistilBertConfig(vocab_size=size, dim=8, hidden_dim=8, n_layers=1, n_heads=2))
+    return Fixture(fixture("bert").files | files_of(model).files)
 
 
 def rope(model_type, **parameters):
@@ -68,6 +85,18 @@ def flan():
 def sd(tokenizer="CLIPTokenizerFast", prefix="text_model."):
     repo = fixture("sd").with_json("model_index.json", tokenizer=["transformers", tokenizer])
     return repo.renaming_tensors(f"text_encoder/{WEIGHTS}", "^", prefix) if prefix else repo
+
+
+def voxtral(theta):
+    from transformers import VoxtralConfig, VoxtralForConditionalGeneration
+
+    audio = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = TINY | {"model_type": "llama", "rope_parameters": {"rope_type": "default", "rope_theta": theta}}
+    return files_of(VoxtralForConditionalGeneration(VoxtralConfig(audio_config=audio, text_config=text)))
+
+
+def qwen3_moe():
+    return saved("qwen3_moe", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=4)
 
 
 def tokenizer(name, **fields):
@@ -108,6 +137,9 @@ REPOS = {
         "llama": lambda: portable("llama"),
         "mixtral": lambda: portable("mixtral"),
         "gpt2": lambda: fixture("gpt2"),
+        "generic-gpt2": lambda: Fixture(generic().files | saved("gpt2", vocab_size=266).files),
+        "bert": lambda: fixture("bert"),
+        "input-names": lambda: distilbert().with_json(TOKENS, model_input_names=INPUTS),
         "llava": llava,
         "t5": t5,
         "whisper": whisper,
@@ -116,6 +148,8 @@ REPOS = {
         "qwen3": lambda: saved("qwen3"),
         "neox": lambda: saved("gpt_neox"),
         "gpt-oss": lambda: saved("gpt_oss", num_local_experts=4),
+        "voxtral": lambda: voxtral(1e8),
+        "both-counts": lambda: qwen3_moe().with_json(CONFIG, num_experts=4),
         "both-thetas": lambda: rope("llama", rope_theta=50.0).with_json(CONFIG, rope_theta=50.0),
         "both-scalings": lambda: rope("mistral", **LINEAR).with_json(CONFIG, rope_scaling=LINEAR),
         "finite-limit": lambda: saved("mamba2", **MAMBA).with_json(CONFIG, time_step_limit=[0.0, 1e30]),
@@ -137,11 +171,13 @@ REPOS = {
         "theta": lambda: rope("qwen2", rope_theta=1e6),
         "scaling": lambda: rope("mistral", **LINEAR),
         "partial": lambda: rope("gpt_neox", partial_rotary_factor=1.0),
+        "other-default": lambda: voxtral(1e4),
         "by-layer": lambda: gemma3(**LINEAR),
         "nested": lambda: llava().with_json(CONFIG, {"text_config/rope_parameters/rope_theta": 2.0}),
     },
     "unreadable-value": {
         "infinity": lambda: saved("mamba2", **MAMBA),
+        "experts": qwen3_moe,
         "layer-names": lambda: saved("granitemoehybrid", **HYBRID).with_json(CONFIG, time_step_limit=ABSENT),
     },
     "wrong-head": {"flan": flan, "tied-on-top": lambda: tied_llava(False)},
@@ -153,6 +189,10 @@ REPOS = {
     "token-list": {
         "list": lambda: fixture("t5"),
         "empty-list": lambda: portable("llama").with_json(TOKENS, extra_special_tokens=[]),
+    },
+    "token-types": {
+        "generic": generic,
+        "distilbert": distilbert,
     },
     "lost-token": {"image-token": deepseek_processor},
     "missing-vocabulary": {
@@ -212,6 +252,30 @@ def test_what_the_release_lacks_really_fails_in_it(under_four):
 def test_advice_becomes_an_error_for_those_who_ask():
     assert [item.severity for item in findings(fixture("llama"))] == ["info"]
     assert [item.severity for item in findings(fixture("llama"), consumers="transformers4")] == ["error"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "severities"),
+    [
+        ({"image_processor_type": "DINOv3ViTImageProcessorFast"}, []),
+        ({"image_processor_type": "DINOv3ViTImageProcessor"}, ["error"]),
+        ({"image_processor_type": "Sam2ImageProcessor", "processor_class": "Sam2Processor"}, ["warning"]),
+    ],
+)
+def test_image_processor_that_version_4_has_only_as_fast(fields, severities):
+    found = findings(fixture("vit").with_file("preprocessor_config.json", fields), consumers="transformers4")
+    assert [item.severity for item in found] == severities
+    assert all('Fast", which both versions know' in item.help for item in found)
+
+
+def test_remedy_for_the_generic_class_is_whole():
+    assert "model_input_names" in findings(fixture("llama"))[0].help
+
+
+@pytest.mark.parametrize(("name", "skips"), [("custom-model", 1), ("ddpm", 1), ("llama", 0), ("sd", 0), ("whisper", 0)])
+def test_what_is_not_judged_is_listed(name, skips):
+    assert len(report(fixture(name), select="transformers4", consumers="transformers4").skipped) == skips
+    assert not report(fixture(name), select="transformers4").skipped
 
 
 def test_code_of_its_own_is_not_judged():

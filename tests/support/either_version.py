@@ -19,7 +19,7 @@ def use(folder):
         with torch.no_grad():
             return model(**{"input_ids": ids} | inputs)[0].flatten().tolist()
 
-    seen = []
+    seen, encoded = [], None
     if (folder / "model_index.json").exists():
         # No diffusers release that we test with imports beside transformers 4, so we look the classes up as it does.
         index = json.loads((folder / "model_index.json").read_text(encoding="utf-8"))
@@ -29,7 +29,8 @@ def use(folder):
         )
         return tokenizer(TEXT).input_ids + run(encoder)
     if (folder / "tokenizer_config.json").exists():
-        seen += transformers.AutoTokenizer.from_pretrained(folder)(TEXT).input_ids
+        encoded = transformers.AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt")
+        seen += encoded.input_ids[0].tolist()
     inputs = {}
     if (folder / "processor_config.json").exists():
         processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -40,7 +41,12 @@ def use(folder):
             seen += inputs["pixel_values"].flatten().tolist()
     if (folder / "config.json").exists():
         config = transformers.AutoConfig.from_pretrained(folder)
-        seen += run(getattr(transformers, config.architectures[0]).from_pretrained(folder), **inputs)
+        model = getattr(transformers, config.architectures[0]).from_pretrained(folder)
+        seen += run(model, **inputs)
+        if encoded and config.architectures[0].endswith("ForCausalLM"):
+            model.generate(**encoded, max_new_tokens=1)
+        elif encoded and config.model_type == "distilbert":
+            model(**encoded)
     return seen
 
 
