@@ -48,6 +48,9 @@ def absent_from_release(repo: Repo) -> Iterator[Problem | Skip]:
                 yield Skip(f"--for {consumer}", f"the repo names no class or model type of {library}")
             elif lacking := [need for need in named if release not in need.releases and _counts(repo, need)]:
                 yield _lack(repo, consumer, release, lacking)
+            if named and consumer.startswith("transformers==4.") and "transformers4" not in repo.consumers:
+                reason = "only names were compared; add --for transformers4"
+                yield Skip("whether transformers 4 reads the configs and weights as meant", reason)
     if outside:
         raise ReadError("; ".join(outside))
 

@@ -72,6 +72,15 @@ def test_pipeline_that_ships_its_class_needs_no_release():
     assert lacks(repo.with_file("pipeline.py", "class WanPipeline: ...\n"), "diffusers==0.31") == []
 
 
+def test_release_of_version_4_points_to_the_rules_about_content():
+    def hints(*consumers):
+        return sum(
+            "add --for transformers4" in skip.reason for skip in report(fixture("bert"), consumers=consumers).skipped
+        )
+
+    assert (hints("transformers==4.57"), hints("transformers==4.57", "transformers4"), hints(NEWEST[1])) == (1, 0, 0)
+
+
 def test_each_release_gets_its_own_verdict():
     verdicts = report(fixture("modular"), consumers=["diffusers==0.31", NEWEST[0]]).consumers
     assert list(verdicts.values()) == ["fail", "pass"]
