@@ -6,7 +6,7 @@ from typing import Any
 from repolint.catalog import Role
 from repolint.repo.chat_sources import FILE, ChatSources, Copy, chat_sources
 from repolint.repo.comparison import is_whole, lost_companions, lost_parts, other_files, pairs
-from repolint.repo.generation import generations
+from repolint.repo.generation import Generation, generations
 from repolint.repo.model import Repo
 from repolint.repo.model_config import model_config
 from repolint.repo.setting_changes import USUAL_THETA, Change, config_changes, generation_changes, rope_changes
@@ -180,15 +180,29 @@ def changed_stop_tokens(repo: Repo) -> Iterator[Problem]:
             for text, (number, _) in tokenizer.added.items()
         }
         lost = [f"{number}{texts.get(number, '')}" for number in old.stops if number not in new.stops]
+        is_loss = bool(lost) and not _ends_turns_anew(repo, new, old)
         yield Problem(
             f"generation no longer stops at token {listed(lost)}, as the base's does"
             if lost
             else "generation stops at more tokens than the base's",
             new.at("eos_token_id"),
-            "unless the model was trained to end otherwise, restore the base's eos_token_id" if lost else MEANT,
+            "unless the model was trained to end otherwise, restore the base's eos_token_id" if is_loss else MEANT,
             [f"eos_token_id: {shown(old.stops)} -> {shown(new.stops)}"],
-            severity=_severity(lost),
+            severity=_severity(is_loss),
         )
+
+
+def _ends_turns_anew(repo: Repo, new: Generation, old: Generation) -> bool:
+    """Whether it swapped the base's stop tokens for one that its chat template writes, as an instruct model does."""
+    templates = [copy.text for held in chat_sources(repo) for copy in _templates(held).values()]
+    written = set()
+    for tokenizer in tokenizers(repo):
+        end = tokenizer.named.get("eos_token")
+        for text, (number, _) in tokenizer.added.items():
+            if number in new.stops or number in old.stops:
+                spellings = (text, "eos_token") if end and end.text == text else (text,)
+                written |= {number for template in templates for spelling in spellings if spelling in template}
+    return bool(written - set(old.stops)) and written <= set(new.stops)
 
 
 def _templates(sources: ChatSources) -> dict[str, Copy]:
@@ -326,6 +340,8 @@ def changed_files(repo: Repo) -> Iterator[Problem | Skip]:
     """Code, or between revisions any other file, was added, removed or changed."""
     if repo.against and not pairs(repo):
         reason = f"the two have no part in common: this is {repo.kind.value}, and the base {repo.against.kind.value}"
+        if repo.kind is repo.against.kind and not repo.parts:
+            reason = f"a repo of this kind ({repo.kind.value}) is compared only as files, between revisions"
         yield Skip("the model against the base", reason)
     if found := list(other_files(repo)):
         evidence = [f"{what} {path}" for what, path in found]

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from repolint.catalog import Role
 from repolint.paths import folder_of, name_of
+from repolint.repo.generation import generates
 from repolint.repo.kind import ALL_WEIGHTS, Kind, is_checkpoint
 from repolint.repo.model import Repo, view
 from repolint.repo.part import PROCESSOR_FILES, Part
 
 MODELS = (Role.TRANSFORMERS_MODEL, Role.DIFFUSERS_MODEL)
+GENERATION = ("generation_config.json", "custom_generate/generate.py")
+EMBEDDING = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 # Loaders read these beside a model, and fall back on something else without them.
-COMPANIONS = (
-    *(*PROCESSOR_FILES, "generation_config.json", "custom_generate/generate.py"),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-)
+COMPANIONS = (*PROCESSOR_FILES, *GENERATION)
 NESTED_IN_PROCESSOR = {
     "preprocessor_config.json": ("image_processor", "feature_extractor", "audio_processor"),
     "video_preprocessor_config.json": ("video_processor",),
@@ -86,12 +86,27 @@ def lost_companions(repo: Repo) -> list[str]:
         return []
     gone = {path for part in lost_parts(repo) for path in part.small_files}
     folders = {"", *(pair.old.folder for pair in pairs(repo))}
-    wanted = [part.path(name) for part in base.parts if part.folder in folders for name in COMPANIONS]
-    if base.kind is Kind.SENTENCE_TRANSFORMER:
+    # A classifier or reranker made from an embedding model no longer pools.
+    embeds = not any(_classifies(new) and not _classifies(old) for new, old in pairs(repo))
+    names = (*COMPANIONS, *EMBEDDING) if embeds else COMPANIONS
+    wanted = [part.path(name) for part in base.parts if part.folder in folders for name in names]
+    if base.kind is Kind.SENTENCE_TRANSFORMER and embeds:
         wanted += [path for path in base.files if path[0].isdigit() and name_of(path) == "config.json"]
     wanted += [path for path in base.files if folder_of(path) in folders and _is_model_code(base, path)]
     lost = {path for path in wanted if path in base.files and path not in repo.files} - gone
+    # A classifier made from a language model has no use for its generation settings.
+    lost -= {
+        old.path(name) for new, old in pairs(repo) if generates(old) and _is_other_task(new) for name in GENERATION
+    }
     return sorted(path for path in lost if not _lives_on(repo, base, path))
+
+
+def _classifies(part: Part) -> bool:
+    return (_class_of(part) or "").endswith("Classification")
+
+
+def _is_other_task(part: Part) -> bool:
+    return bool(_class_of(part)) and not generates(part)
 
 
 def _is_model_code(base: Repo, path: str) -> bool:

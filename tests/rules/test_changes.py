@@ -96,6 +96,12 @@ def test_stop_tokens(compare):
     assert told(compare(LLAMA, fewer)) == ["info changed-stop-tokens"]
 
 
+def test_instruct_model_may_swap_the_stop_token_for_its_end_of_turn(compare):
+    base, tuned, other = (LLAMA.with_json("generation_config.json", eos_token_id=stop) for stop in (263, 265, 264))
+    assert told(compare(tuned, base)) == ["info changed-stop-tokens"]
+    assert told(compare(base, tuned)) == told(compare(other, tuned)) == ["warning changed-stop-tokens"]
+
+
 def test_chat_template(compare):
     bare = LLAMA.without("chat_template.jinja")
     assert told(compare(bare)) == ["warning changed-chat-template"]
@@ -139,6 +145,21 @@ def test_companion_files(compare):
     assert told(compare(base.without("generation_config.json"), base)) == ["warning lost-file"]
     assert told(compare(LLAMA.without("generation_config.json", "README.md"))) == []
     assert told(compare(LLAMA.without("tokenizer*", "chat_template.jinja"))) == ["warning lost-component"]
+
+
+def test_classifier_needs_no_generation_settings(compare):
+    base = LLAMA.with_json("generation_config.json", do_sample=True)
+    classifier = base.without("generation_config.json").with_json(
+        CONFIG, architectures=["LlamaForSequenceClassification"]
+    )
+    assert told(compare(classifier, base)) == ["info changed-config"]
+
+
+def test_reranker_needs_no_pooling(compare):
+    bare = fixture("sbert").without("modules.json", "*sentence*.json", "1_Pooling")
+    assert told(compare(bare, fixture("sbert"))) == ["warning lost-file"]
+    reranker = bare.with_json(CONFIG, architectures=["BertForSequenceClassification"])
+    assert told(compare(reranker, fixture("sbert"))) == ["info changed-config"]
 
 
 def test_adapter_loses_nothing_of_its_base(compare):
