@@ -63,7 +63,7 @@ def _in_every_use(ids: TokenIds) -> set[str]:
     return used
 
 
-@rule(Severity.ERROR, unless=[*UNSOUND, "missing-unknown-token"])
+@rule(Severity.ERROR, unless=[*UNSOUND, "missing-unknown-token", "adapter-embedding-too-small"])
 def token_beyond_embedding(repo: Repo) -> Iterator[Problem]:
     """The tokenizer gives ids for which the model's embedding has no row."""
     for ids in token_ids(repo):

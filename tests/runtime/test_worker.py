@@ -32,7 +32,7 @@ def test_code_runs_only_when_trusted(tmp_path):
     repo = running(f"open({str(mark)!r}, 'w').close()")
     result = report(repo, deep=True)
     assert (result.verdict, mark.exists()) == ("pass", False)
-    assert "--trust-remote-code" in result.skipped[0].reason
+    assert any("--trust-remote-code" in skip.reason for skip in result.skipped)
     assert (found(repo, **TRUSTED), mark.exists()) == ([], True)
 
 
