@@ -116,7 +116,8 @@ def index_mismatch(repo: Repo) -> Iterator[Problem]:
         listed_in, held = checkpoint.weight_map, checkpoint.tensors
         if not listed_in or held is None or not checkpoint.index:
             continue
-        lacking, unlisted = listed_in.keys() - held.keys(), held.keys() - listed_in.keys()
+        lacking = listed_in.keys() - held.keys()
+        unlisted = held.keys() - listed_in.keys() if lacking or len(held) != len(listed_in) else set()
         # With tensors on both sides the names may merely have changed, and the loaders go by the headers.
         renamed = unlisted and len(unlisted) >= len(lacking)
         if not renamed and (needed := surely_needed(lacking, held, checkpoint.part.role)):

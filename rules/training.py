@@ -11,6 +11,7 @@ from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.gaps import TRAINER_STATE, Why, gaps
 from repolint.repo.kind import Kind, is_checkpoint
 from repolint.repo.model import Repo
+from repolint.repo.tensor_groups import layout_of
 from repolint.repo.trainer_files import GATHER, Unexported, is_optimizer_state, unexported, unexported_in
 from repolint.repo.wrappers import find_wrapping, has_foreign_names, own_names
 from repolint.vocabulary import Problem, Severity, rule
@@ -31,7 +32,7 @@ FLAT_PARAMETERS = ("_flat_param", ".flat_param", "flat_param_0")
 def wrapped_tensor_names(repo: Repo) -> Iterator[Problem]:
     """Tensor names carry a training wrapper's name, so the loader does not match them."""
     for checkpoint in repo.checkpoints(*MODELS):
-        if checkpoint.tensors and (found := find_wrapping(checkpoint.part, checkpoint.tensors)):
+        if checkpoint.tensors and (found := find_wrapping(checkpoint.part, layout_of(repo, checkpoint))):
             message = f'{count(found.names, "tensor name")} with "{found.segment}", from {found.wrapper}'
             remedy = "take it out of the names, or unwrap the model and call save_pretrained"
             if is_foreign := checkpoint.part.role is Role.DIFFUSERS_MODEL and has_foreign_names(found.names):
@@ -49,7 +50,7 @@ def unmerged_adapter(repo: Repo) -> Iterator[Problem]:
     """A model's weights were saved with adapter layers still in them."""
     for checkpoint in repo.checkpoints(*MODELS):
         tensors = checkpoint.tensors or {}
-        text = "\n".join(tensors)
+        text = "\n".join(layout_of(repo, checkpoint).groups)
         if not any(mark in text for mark in (".base_layer.", *LORA_MARKS)):
             continue
         own = own_names(checkpoint.part)

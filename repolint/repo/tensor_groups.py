@@ -8,8 +8,7 @@ from repolint.formats import Tensor
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.model import Repo, view
 
-# It starts with a digit and looks back after it, which lets the search skip ahead.
-NUMBER = r"[0-9](?<![^.\0].)[0-9]{0,8}(?![^.\0])"
+NUMBER = r"\.[0-9]{1,9}(?=\.)"  # in a name with a dot at either end
 # Any other dtype may hold several values in each element.
 UNPACKED = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 Members = dict[int, dict[str, Tensor]]
@@ -20,7 +19,8 @@ class Layout:
         self.tensors = tensors
         self.groups: dict[str, list[str]] = defaultdict(list)
         names = [name for name in tensors if "\0" not in name and "#" not in name]
-        for name, folded in zip(names, re.sub(NUMBER, "#", "\0".join(names)).split("\0"), strict=False):
+        all_folded = re.sub(NUMBER, ".#", ".{}.".format(".\0.".join(names)))[1:-1].split(".\0.")
+        for name, folded in zip(names, all_folded, strict=False):
             self.groups[folded].append(name)
         self._by_ending: dict[str, list[str]] = defaultdict(list)
         for module in {_module(folded) for folded in self.groups}:
@@ -50,23 +50,39 @@ class Layout:
         }
 
     def stacks(self, folded: str) -> dict[str, Members]:
-        """Each stack that `layers.#.experts.` stands for, with its members' tensors by number."""
+        """Each stack that `layers.` or `layers.#.experts.` stands for, with its members by number.
+
+        Only an outer stack's members hold their tensors: the inner ones are many, and merely counted.
+        """
         if folded not in self._stacks:
-            found: dict[str, Members] = defaultdict(dict)
-            by_member: dict[str, dict[str, Tensor]] = defaultdict(dict)
-            depth = folded.count(".")
-            for group, names in self.groups.items():
-                if not group.startswith(f"{folded}#."):
-                    continue
-                ending = group[len(folded) + 2 :]
-                for name in names:
-                    rest = name.split(".", depth + 1)[-1] if "#" in ending else ending
-                    by_member[name[: -len(rest) - 1]][rest] = self.tensors[name]
-            for member, tensors in by_member.items():
-                prefix, _, number = member.rpartition(".")
-                found[prefix].setdefault(int(number), {}).update(tensors)
-            self._stacks[folded] = dict(found)
+            self._stacks[folded] = self._inner_stacks(folded) if "#" in folded else self._outer_stack(folded)
         return self._stacks[folded]
+
+    def _outer_stack(self, prefix: str) -> dict[str, Members]:
+        by_digits: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        start, tensors = len(prefix), self.tensors
+        for _, names in self._groups_in(prefix):
+            for name in names:
+                digits, _, rest = name[start:].partition(".")
+                by_digits[digits][rest] = tensors[name]
+        members: Members = {}
+        for digits, held in by_digits.items():
+            members.setdefault(int(digits), {}).update(held)
+        return {prefix[:-1]: members} if members else {}
+
+    def _inner_stacks(self, folded: str) -> dict[str, Members]:
+        paths: dict[str, None] = {}
+        for group, names in self._groups_in(folded):
+            dots = group.count(".", len(folded))
+            paths |= dict.fromkeys([name.rsplit(".", dots)[0] for name in names])
+        found: dict[str, Members] = defaultdict(dict)
+        for path in paths:
+            prefix, _, digits = path.rpartition(".")
+            found[prefix][int(digits)] = {}
+        return dict(found)
+
+    def _groups_in(self, folded: str) -> list[tuple[str, list[str]]]:
+        return [(group, names) for group, names in self.groups.items() if group.startswith(f"{folded}#.")]
 
 
 def layout_of(repo: Repo, checkpoint: Checkpoint) -> Layout:

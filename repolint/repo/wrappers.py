@@ -8,6 +8,7 @@ from repolint import catalog
 from repolint.catalog import Role
 from repolint.repo.model_config import model_config
 from repolint.repo.part import Part
+from repolint.repo.tensor_groups import Layout
 
 # No architecture has these.
 MARKS = {
@@ -66,15 +67,15 @@ def has_foreign_names(names: Collection[str]) -> bool:
     return re.search(FOREIGN_NAMES, "\n".join(names)) is not None
 
 
-def find_wrapping(part: Part, names: Collection[str]) -> Wrapping | None:
+def find_wrapping(part: Part, layout: Layout) -> Wrapping | None:
     """The wrapper whose name keeps the loader from matching these tensors."""
-    text = "\n." + "\n.".join(names)
+    names, text = layout.tensors, "\n." + "\n.".join(layout.groups)
     for mark, wrapper in MARKS.items():
         if f".{mark}." in text and (wrapped := _hidden(names, mark)):
             # The repo's own code may wrap a submodule as it builds it.
             is_sure = all(name.startswith(f"{mark}.") for name in names) or own_names(part) is not None
             return Wrapping(f"{mark}.", wrapper, wrapped, is_sure)
-    return _prefix(part, names, text) or _inner_module(part, names, text) or _repeat(part, names, text)
+    return _prefix(part, layout) or _inner_module(part, names, text) or _repeat(part, names, text)
 
 
 def _is_stock(part: Part) -> bool:
@@ -90,11 +91,12 @@ def _hidden(names: Collection[str], segment: str) -> list[str]:
     return [name for name in wrapped if f".{name}".replace(inner, ".")[1:] not in names]
 
 
-def _prefix(part: Part, names: Collection[str], text: str) -> Wrapping | None:
+def _prefix(part: Part, layout: Layout) -> Wrapping | None:
+    names = layout.tensors
     for prefix, wrapper in PREFIXES.items():
         # A wrapper's own tensors may lie beside the model's, but a common word must start every key.
         needed = len(names) if wrapper == HOLDER else len(names) // 2 + 1
-        if not names or text.count(f"\n.{prefix}.") < needed:
+        if sum(len(held) for group, held in layout.groups.items() if group.startswith(f"{prefix}.")) < max(1, needed):
             continue
         own = own_names(part)
         if prefix in (own or ()) or (own is None and prefix != "module"):

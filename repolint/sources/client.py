@@ -9,6 +9,7 @@ import httpx2
 
 from repolint import limits
 from repolint.sources.pace import Pace
+from repolint.version import __version__
 from repolint.vocabulary import ReadError
 from repolint.wording import size
 
@@ -28,7 +29,7 @@ class Client:
 
     def __init__(self, repo_id: str, endpoint: str, session: httpx2.Client, headers: dict[str, str]) -> None:
         self.repo_id, self.endpoint = repo_id, endpoint.rstrip("/")
-        self._session, self._headers = session, headers
+        self._session, self._headers = session, headers | {"user-agent": f"repolint/{__version__}"}
         self.is_signed_in = "authorization" in headers
         token = headers.get("authorization", "")
         if not (token.isascii() and token.isprintable()):

@@ -6,11 +6,10 @@ timeout and log to the terminal, so the retries are ours.
 
 import httpx2
 from huggingface_hub import constants, get_session
-from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers
+from huggingface_hub.utils import get_token_to_send, parse_ratelimit_headers
 
 from repolint.sources import pace
 from repolint.sources.client import Client
-from repolint.version import __version__
 from repolint.vocabulary import ReadError, TargetNotFound
 
 
@@ -18,7 +17,8 @@ class HubClient(Client):
     host, token_variable = "the Hub", "HF_TOKEN"
 
     def __init__(self, repo_id: str) -> None:
-        headers = build_hf_headers(library_name="repolint", library_version=__version__)
+        # Not build_hf_headers, which makes a request of its own to fill in the user agent.
+        headers = {"authorization": f"Bearer {token}"} if (token := get_token_to_send(None)) else {}
         super().__init__(repo_id, constants.ENDPOINT, get_session(), headers)
 
     def _quota(self, url: str) -> int:

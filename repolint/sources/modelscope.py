@@ -13,7 +13,6 @@ from repolint.sources import pace
 from repolint.sources.client import Client, ShortReply
 from repolint.sources.content_cache import ContentCache
 from repolint.sources.remote import Remote
-from repolint.version import __version__
 from repolint.vocabulary import Entry, ReadError, Span, TargetNotFound
 
 LISTING_CAP = 3000  # the server cuts a listing here without saying so, and has no pages
@@ -25,9 +24,8 @@ class ModelScopeClient(Client):
 
     def __init__(self, repo_id: str) -> None:
         endpoint = os.environ.get("MODELSCOPE_ENDPOINT", "").strip() or "modelscope.cn"
-        headers = {"user-agent": f"repolint/{__version__}"}
-        if token := os.environ.get(self.token_variable, "").strip():
-            headers |= {"authorization": f"Bearer {token}", "cookie": f"m_session_id={token}"}
+        token = os.environ.get(self.token_variable, "").strip()
+        headers = {"authorization": f"Bearer {token}", "cookie": f"m_session_id={token}"} if token else {}
         super().__init__(repo_id, endpoint if "://" in endpoint else f"https://{endpoint}", _session(), headers)
 
     def _quota(self, url: str) -> int:
