@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -24,6 +25,8 @@ def read_list(file: str) -> list[str]:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeError:
         text = "\0"
+    if sys.getfilesystemencoding() == "ascii":  # a C locale, where paths are bytes
+        text = os.fsdecode(text.encode())
     if "\0" in text:
         raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8")
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())

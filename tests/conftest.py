@@ -10,15 +10,21 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.hub import HUB
+from tests.support.modelscope import MODELSCOPE
 
 SCRATCH = tempfile.mkdtemp(prefix="repolint-tests")
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 
-for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING")) or name in ("NO_COLOR", "FORCE_COLOR")]:
+for name in [
+    name for name in os.environ if name.startswith(("HF_", "HUGGING", "MODELSCOPE_", "NO_COLOR", "FORCE_COLOR"))
+]:
     del os.environ[name]
 os.environ.update(
     HF_ENDPOINT=HUB.url,
     HF_HOME=os.path.join(SCRATCH, "hf"),
+    MODELSCOPE_ENDPOINT=MODELSCOPE.url,
+    MODELSCOPE_HOME=os.path.join(SCRATCH, "modelscope"),
+    MODELSCOPE_CACHE=os.path.join(SCRATCH, "modelscope"),
     XDG_CACHE_HOME=os.path.join(SCRATCH, "cache"),
     NO_PROXY="127.0.0.1",
     HF_HUB_DISABLE_TELEMETRY="1",

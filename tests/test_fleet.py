@@ -55,6 +55,14 @@ def test_list_as_people_save_it(encoding, tmp_path):
     assert (result.exit_code, verdicts(result.stdout)) == (3, {str(folder): "pass", "acme/absent": "incomplete"})
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can paths be ASCII")
+def test_list_in_a_c_locale(tmp_path):
+    (tmp_path / "list").write_text(str(BERT.write(tmp_path / "modèl")), encoding="utf-8")
+    command = [sys.executable, "-m", "repolint", "check", "--targets-from", tmp_path / "list"]
+    env = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert subprocess.check_output(command, env=env) == b"1 target: 1 passed.\n"
+
+
 def test_list_in_another_encoding_is_named(tmp_path):
     (tmp_path / "list").write_bytes("modèl".encode("cp1252"))
     assert "not UTF-8" in check("--targets-from", tmp_path / "list").stderr

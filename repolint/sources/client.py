@@ -25,9 +25,12 @@ class Client:
     """A subclass says how its host signs requests and words its refusals."""
 
     host: str  # as a sentence names it
+    endpoint_variable: str
     token_variable: str
 
     def __init__(self, repo_id: str, endpoint: str, session: httpx2.Client, headers: dict[str, str]) -> None:
+        if not _is_address(endpoint):
+            raise ReadError(f"{self.endpoint_variable} must be an address that starts with https:// or http://")
         self.repo_id, self.endpoint = repo_id, endpoint.rstrip("/")
         self._session, self._headers = session, headers | {"user-agent": f"repolint/{__version__}"}
         self.is_signed_in = "authorization" in headers
@@ -62,7 +65,7 @@ class Client:
                             continue
             except (httpx2.HTTPError, httpx2.InvalidURL, ShortReply) as error:
                 stalls += isinstance(error, httpx2.TimeoutException)
-                trouble = f"cannot reach {self.host} at {_host_of(self.endpoint)}: {_cause(error)}"
+                trouble = f"cannot reach {self.host} at {httpx2.URL(self.endpoint).host}: {_cause(error)}"
             failures += 1
             if failures == limits.HUB_ATTEMPTS or stalls == limits.HUB_STALLS or throttles == limits.HUB_THROTTLES:
                 self._refusal = ReadError(trouble)
@@ -125,11 +128,12 @@ def body_of(reply: httpx2.Response) -> Iterator[bytes]:
         yield chunk
 
 
-def _host_of(endpoint: str) -> str:
+def _is_address(endpoint: str) -> bool:
     try:
-        return httpx2.URL(endpoint).host or "an address that is no URL"
+        url = httpx2.URL(endpoint)
     except httpx2.InvalidURL:
-        return "an address that is no URL"
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
 
 
 def _cause(error: Exception) -> str:

@@ -14,7 +14,7 @@ from repolint.vocabulary import ReadError, TargetNotFound
 
 
 class HubClient(Client):
-    host, token_variable = "the Hub", "HF_TOKEN"
+    host, endpoint_variable, token_variable = "the Hub", "HF_ENDPOINT", "HF_TOKEN"
 
     def __init__(self, repo_id: str) -> None:
         # Not build_hf_headers, which makes a request of its own to fill in the user agent.

@@ -20,10 +20,10 @@ MOST_LISTINGS = 1000
 
 
 class ModelScopeClient(Client):
-    host, token_variable = "ModelScope", "MODELSCOPE_API_TOKEN"
+    host, endpoint_variable, token_variable = "ModelScope", "MODELSCOPE_ENDPOINT", "MODELSCOPE_API_TOKEN"
 
     def __init__(self, repo_id: str) -> None:
-        endpoint = os.environ.get("MODELSCOPE_ENDPOINT", "").strip() or "modelscope.cn"
+        endpoint = os.environ.get(self.endpoint_variable, "").strip() or "modelscope.cn"
         token = os.environ.get(self.token_variable, "").strip()
         headers = {"authorization": f"Bearer {token}", "cookie": f"m_session_id={token}"} if token else {}
         super().__init__(repo_id, endpoint if "://" in endpoint else f"https://{endpoint}", _session(), headers)

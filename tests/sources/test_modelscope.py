@@ -16,11 +16,7 @@ TOKEN = "not-a-real-token"
 
 
 @pytest.fixture(autouse=True)
-def loopback(monkeypatch, tmp_path):
-    monkeypatch.setenv("MODELSCOPE_ENDPOINT", MODELSCOPE.url)
-    monkeypatch.setenv("MODELSCOPE_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("MODELSCOPE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("MODELSCOPE_API_TOKEN", raising=False)
+def no_pauses(monkeypatch):
     monkeypatch.setattr(limits, "HUB_BACKOFF_SECONDS", 0)
 
 
@@ -116,3 +112,8 @@ def test_wrong_targets():
 def test_smoke_downloads_the_weights():
     report = check(MODELSCOPE.host(fixture("llama-sharded")), smoke=True, modes=["baseline"], device="cpu")
     assert (report.verdict, [run.outcome for run in report.runs]) == ("pass", ["pass"])
+
+
+def test_an_endpoint_that_is_no_address(monkeypatch):
+    monkeypatch.setenv("MODELSCOPE_ENDPOINT", "ftp://127.0.0.1")
+    assert "MODELSCOPE_ENDPOINT must be" in repolint.check("ms://acme/model").skipped[0].reason
