@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from repolint import catalog
 from repolint.edits import Fix
-from repolint.formats.module_patterns import Undecided, syntax_error
+from repolint.formats.module_patterns import Undecided
 from repolint.loading.names import PEFT
 from repolint.repo import adapter_layers as layers
 from repolint.repo import repairs, swift
@@ -87,11 +87,16 @@ def unknown_adapter_field(repo: Repo) -> Iterator[Problem]:
 
 
 @rule(Severity.ERROR)
-def invalid_module_pattern(repo: Repo) -> Iterator[Problem]:
+def invalid_module_pattern(repo: Repo) -> Iterator[Problem | Skip]:
     """A pattern of module names is no regular expression."""
     for adapter in known_adapters(repo):
         for keys, pattern in patterns(adapter):
-            if error := syntax_error(pattern):
+            try:
+                error = adapter.matcher.syntax_error(pattern)
+            except Undecided as reason:
+                yield Skip(f"the patterns of {adapter.config.path}", str(reason))
+                break
+            if error:
                 remedy = 'PEFT reads it with Python\'s re, not as a glob: write ".*" for any text'
                 yield _fails(adapter, f"{keys[0]} is no regular expression: {error}", adapter.config.at(*keys), remedy)
                 break

@@ -23,7 +23,7 @@ ONNX_HEAD_BYTES = 4096
 # A graph whose tensors lie in other files is small. A larger file holds weights, and only its head is read.
 ONNX_GRAPH_BYTES = 4 * 2**20
 ONNX_REMOTE_BYTES = 16 * 2**20
-ONNX_LOCAL_BYTES = 256 * 2**20
+ONNX_LOCAL_BYTES = 64 * 2**20
 
 FORMATS = {Kind.GGUF: "GGUF", Kind.ONNX: "ONNX", Kind.MLX: "MLX", Kind.MISTRAL: "Mistral"}
 UNJUDGED = (*FORMATS, Kind.OTHER, Kind.WEIGHT_FILES, Kind.COLLECTION, Kind.TIMM)

@@ -6,7 +6,12 @@ from typing import Any
 from repolint import limits
 from repolint.formats import Malformed, locate
 from repolint.vocabulary import Location, ReadError
+from repolint.wording import size
 
+# Of metadata that the C parser refuses. The one in Python, which then has the last word, is ten times slower.
+SLOW_CHARACTERS = 2**20
+SLOW_NODES = 80_000
+MOST_COLONS = 1000  # YAML reads 1:2:3 as a number in base 60, in quadratic time
 OPENING = re.compile(r"\s*+---(?:\r\n|\r|\n)")
 CLOSING = re.compile(r"(?:\r\n|\r|\n)---[ \t]*(?:\r\n|\n|$)")
 SLIPS = (
@@ -50,10 +55,12 @@ class Card:
         block = self.text[start:end]
         try:
             try:
-                data = self._load(block, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+                data = self._load(
+                    block, getattr(yaml, "CSafeLoader", yaml.SafeLoader), limits.YAML_BYTES, limits.YAML_NODES
+                )
             except refusals:
                 # The C parser is faster, but refuses things that huggingface_hub reads, such as an escaped emoji.
-                data = self._load(block, yaml.SafeLoader)
+                data = self._load(block, yaml.SafeLoader, SLOW_CHARACTERS, SLOW_NODES)
         except refusals as error:
             offset, problem = 0, "a bad value"
             if isinstance(error, yaml.reader.ReaderError):
@@ -80,13 +87,15 @@ class Card:
                     return Malformed(f"has {cause} in its metadata", remedy, place)
         return None
 
-    def _load(self, block: str, loader: Any) -> Any:
+    def _load(self, block: str, loader: Any, most_characters: int, most_nodes: int) -> Any:
         import yaml
 
-        self._bound(yaml.parse(block, loader))
+        if len(block) > most_characters:
+            raise ReadError(f"{self.path} has metadata longer than the limit of {size(most_characters)}")
+        self._bound(yaml.parse(block, loader), most_nodes)
         return yaml.load(block, loader)
 
-    def _bound(self, events: Any) -> None:
+    def _bound(self, events: Any, most_nodes: int) -> None:
         """Refuses metadata that is too deep, or too large once its aliases are spelt out."""
         import yaml
 
@@ -97,14 +106,20 @@ class Card:
             nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
             if isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, nodes))
-                sizes[event.anchor] = limits.YAML_NODES  # an alias inside its own anchor never ends
+                sizes[event.anchor] = most_nodes  # an alias inside its own anchor never ends
             elif isinstance(event, yaml.CollectionEndEvent):
                 anchor, before = opened.pop()
                 sizes[anchor] = nodes - before
+            elif _may_be_number(event) and event.value.count(":") > MOST_COLONS:
+                raise ReadError(f"{self.path} has a value in its metadata past the limit of {MOST_COLONS:,} colons")
             if len(opened) > limits.YAML_DEPTH:
                 raise ReadError(f"{self.path} has metadata nested deeper than the limit of {limits.YAML_DEPTH}")
-            if nodes > limits.YAML_NODES:
-                raise ReadError(f"{self.path} has metadata that expands past the limit of {limits.YAML_NODES:,} values")
+            if nodes > most_nodes:
+                raise ReadError(f"{self.path} has metadata that expands past the limit of {most_nodes:,} values")
+
+
+def _may_be_number(event: Any) -> bool:
+    return hasattr(event, "style") and bool(event.tag or not event.style)
 
 
 def _decode(content: bytes) -> str:

@@ -17,8 +17,12 @@ UINT32, STRING, ARRAY = 4, 8, 9
 PLAIN_TYPES = (0, 1, 30)  # F32, F16, BF16
 NEWEST_VERSION = 3
 MOST_DIMENSIONS = 8  # ggml has four, and ComfyUI's video models five
-MOST_ENTRIES = 500_000
 LONG_ARRAY = 1000
+KEPT_BYTES = 64 * 2**20
+# For all of a repo's files together.
+MOST_ENTRIES = 750_000
+MOST_STRINGS = 20_000_000  # in arrays; those that an earlier file had too are not counted
+MOST_TEXT = 48 * 2**20  # in keys, names and values
 
 
 class Unread(Exception):
@@ -51,15 +55,33 @@ class Header(NamedTuple):
         return value if type(value := self.metadata.get(key)) is int else None
 
 
-class Cursor:
-    """`extend(data, end)` gives the file's first `end` bytes or more, or raises Unread.
+class Shared:
+    """What a repo's files share: the limits, and their long string arrays by length.
 
-    `seen` holds the long string arrays of other files: the quantizations of a model share its vocabulary, and
-    comparing it is far faster than stepping through it.
+    The quantizations of a model have one vocabulary, and comparing it is far faster than stepping through it.
     """
 
-    def __init__(self, head: bytes, size: int, extend: Callable[[bytes, int], bytes], seen: dict[int, bytes]) -> None:
-        self.data, self.size, self.extend, self.seen = head, size, extend, seen
+    def __init__(self) -> None:
+        self.entries, self.strings, self.text = MOST_ENTRIES, MOST_STRINGS, MOST_TEXT
+        self.arrays: dict[int, bytes] = {}
+
+    def keep(self, count: int, array: bytes) -> None:
+        if len(array) + sum(map(len, self.arrays.values())) > KEPT_BYTES:
+            self.arrays.clear()
+        self.arrays[count] = array
+
+
+def _less(left: int, amount: int) -> int:
+    if amount > left:
+        raise Unread
+    return left - amount
+
+
+class Cursor:
+    """`extend(data, end)` gives the file's first `end` bytes or more, or raises Unread."""
+
+    def __init__(self, head: bytes, size: int, extend: Callable[[bytes, int], bytes], shared: Shared) -> None:
+        self.data, self.size, self.extend, self.shared = head, size, extend, shared
         self.position, self.order = 0, "<"
 
     def reach(self, end: int) -> None:
@@ -80,6 +102,7 @@ class Cursor:
 
     def string(self) -> str:
         start = self.skip(self.number("Q"))
+        self.shared.text = _less(self.shared.text, self.position - start)
         return self.data[start : self.position].decode("utf-8", "replace")
 
     def value(self, kind: int) -> Any:
@@ -100,9 +123,10 @@ class Cursor:
     def _skip_strings(self, count: int) -> None:
         start = position = self.position
         self.reach(start + 8 * count)
-        if (known := self.seen.get(count)) and self.data.startswith(known, start):
+        if (known := self.shared.arrays.get(count)) and self.data.startswith(known, start):
             self.position += len(known)
             return
+        self.shared.strings = _less(self.shared.strings, count)
         unpack, data = struct.Struct(f"{self.order}Q").unpack_from, self.data
         last = len(data) - 8
         for _ in range(count):
@@ -112,7 +136,7 @@ class Cursor:
             position += 8 + unpack(data, position)[0]
         self.skip(position - start)
         if count >= LONG_ARRAY:
-            self.seen[count] = self.data[start:position]
+            self.shared.keep(count, self.data[start:position])
 
 
 def parse(cursor: Cursor) -> Header:
@@ -128,8 +152,6 @@ def parse(cursor: Cursor) -> Header:
         return Header(version, cursor.order == ">", {}, {}, 8)
     tensor_count, key_count = cursor.number("Q"), cursor.number("Q")
     cursor.reach(cursor.position + 24 * tensor_count + 13 * key_count)
-    if tensor_count + key_count > MOST_ENTRIES:
-        raise Unread
     metadata, tensors = _metadata(cursor, key_count), _tensors(cursor, tensor_count)
     header = Header(version, cursor.order == ">", metadata, tensors, cursor.position)
     _check_data(header, cursor.size)
@@ -150,6 +172,7 @@ def _check_magic(head: bytes, size: int) -> None:
 
 def _metadata(cursor: Cursor, count: int) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
+    cursor.shared.entries = _less(cursor.shared.entries, count)
     for _ in range(count):
         key, kind = cursor.string(), cursor.number("I")
         if key in metadata:
@@ -162,6 +185,7 @@ def _metadata(cursor: Cursor, count: int) -> dict[str, Any]:
 
 def _tensors(cursor: Cursor, count: int) -> dict[str, TensorInfo]:
     tensors = {}
+    cursor.shared.entries = _less(cursor.shared.entries, count)
     for _ in range(count):
         name, dimensions = cursor.string(), cursor.number("I")
         if name in tensors:

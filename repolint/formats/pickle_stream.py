@@ -4,8 +4,10 @@ import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-MOST_OPCODES = 5_000_000
+from repolint.formats.budget import Pool
+
 MOST_IMPORTS = 10_000
+IMPORT_OPCODES = 100  # what judging an import costs
 # How picklescan spells an import whose name the pickle computes.
 COMPUTED = "unknown"
 GETATTR = (("builtins", "getattr"), ("__builtin__", "getattr"))
@@ -49,15 +51,26 @@ class OverLimit(Exception):
     """Following the pickle would pass one of our limits."""
 
 
+def spend(pool: Pool, amount: int) -> None:
+    if amount > pool.left:
+        raise _past(pool)
+    pool.left -= amount
+
+
+def _past(pool: Pool) -> OverLimit:
+    return OverLimit(f"takes the repo to more than {pool.worded}")
+
+
 class Machine:
     """`call` and `persistent` give a stand-in for a call's result and for a persistent id, or None for the usual."""
 
-    def __init__(self, call: Callable[[Global, tuple[Any, ...]], object], persistent: Callable[[Any], object]) -> None:
-        self._call, self._persistent = call, persistent
+    def __init__(
+        self, call: Callable[[Global, tuple[Any, ...]], object], persistent: Callable[[Any], object], opcodes: Pool
+    ) -> None:
+        self._call, self._persistent, self._pool = call, persistent, opcodes
         self.imports: dict[Global, None] = {}
         self.opcodes: set[str] = set()
         self.attributes: set[str] = set()  # what getattr is asked for
-        self._steps = 0
 
     def run(self, stream: io.BytesIO) -> Any:
         """The value of the next pickle. What it imports is noted even if this raises."""
@@ -66,12 +79,13 @@ class Machine:
         stack: list[Any] = []
         marks: list[list[Any]] = []
         memo: dict[Any, Any] = {}
+        pool = self._pool
         try:
             for opcode, argument, _ in genops(stream):
-                self._steps += 1
+                pool.left -= 1
                 self.opcodes.add(name := opcode.name)
-                if self._steps > MOST_OPCODES:
-                    raise OverLimit(f"has more than {MOST_OPCODES:,} pickle opcodes")
+                if pool.left < 0:
+                    raise _past(pool)
                 if name in PUTS:
                     memo[argument] = stack[-1]
                 elif name in LITERALS:
@@ -133,7 +147,9 @@ class Machine:
             stack.append(Instance())
 
     def _import(self, module: str, name: str) -> Global:
-        self.imports[found := Global(module[:500], name[:500])] = None
+        if (found := Global(module[:500], name[:500])) not in self.imports:
+            self.imports[found] = None
+            self._pool.left -= IMPORT_OPCODES
         if len(self.imports) > MOST_IMPORTS:
             raise OverLimit(f"has more than {MOST_IMPORTS:,} imports")
         return found
@@ -144,7 +160,7 @@ class Machine:
         if maker == ("collections", "OrderedDict"):
             # Python 2 passes the items as a list of pairs.
             pairs = arguments[0] if arguments and type(arguments[0]) is list else []
-            self._steps += len(pairs)
+            self._pool.left -= len(pairs)
             return _mapping([item for pair in pairs if type(pair) in (list, tuple) for item in pair[:2]])
         if maker == ("collections", "defaultdict"):
             return {}

@@ -9,11 +9,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from repolint import limits
 from repolint.formats import Malformed, impostors, locate
 from repolint.sources.lfs import lfs_pointer
 from repolint.vocabulary import Location, ReadError
-from repolint.wording import size
 
 RESAVE = "save it as UTF-8 without a byte order mark"
 CONFLICT = re.compile(r"^(?:<{7}|>{7}) .*$", re.MULTILINE)
@@ -114,6 +112,14 @@ class Module:
         return found
 
     @cached_property
+    def imports_of(self) -> dict[str, list[Import]]:
+        """By the name that they bind."""
+        found: dict[str, list[Import]] = {}
+        for item in self.imports:
+            found.setdefault(item.bound, []).append(item)
+        return found
+
+    @cached_property
     def classes(self) -> dict[str, Class]:
         """The classes that are defined outright, under a name that nothing else binds."""
         return {
@@ -124,7 +130,7 @@ class Module:
 
     def is_only_imported(self, name: str) -> bool:
         """Whether one import, and nothing else, gives a name its meaning."""
-        return self._bindings.get(name) == 1 and [item.always for item in self.imports if item.bound == name] == [True]
+        return self._bindings.get(name) == 1 and [item.always for item in self.imports_of.get(name, ())] == [True]
 
     @cached_property
     def class_statements(self) -> int:
@@ -210,8 +216,6 @@ class Module:
 
 
 def parse(path: str, data: bytes) -> Module:
-    if len(data) > limits.CODE_BYTES:
-        raise ReadError(f"{path} is larger than the limit of {size(limits.CODE_BYTES)} for code")
     text = _decode(path, data)
     try:
         with warnings.catch_warnings():

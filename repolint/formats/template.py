@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from functools import wraps
 from types import GeneratorType, SimpleNamespace
@@ -17,10 +19,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from repolint.formats.budget import Pool, template_time
 from repolint.formats.template_meter import DEPTH, Exhausted, Meter
 from repolint.vocabulary import ReadError
 
 SOURCE_CHARACTERS = 200_000
+SOURCE_NODES = 20_000  # of its syntax tree; compiling takes 7 kB and 0.1 ms for each
 TODAY = datetime(2025, 1, 15, 12)  # fixed, so that two renderings can be compared
 GIVEN = ("messages", "tools", "documents", "add_generation_prompt", "loop", "caller", "varargs", "kwargs", "self")
 
@@ -197,10 +201,10 @@ def _through(name: str, node: nodes.Node) -> nodes.Filter:
 
 
 class Template:
-    """Raises ReadError, here or in `render`, for a template that outruns a limit."""
+    """Raises ReadError, here or in `render`, for a template that outruns a limit. Templates may share `seconds`."""
 
-    def __init__(self, path: str, source: str) -> None:
-        self.path = path
+    def __init__(self, path: str, source: str, seconds: Pool | None = None) -> None:
+        self.path, self._seconds = path, seconds or template_time()
         self.fault: Failure | None = None  # why it does not compile
         self.unknown: list[Failure] = []  # filters and tests that fail only when their branch is reached
         self.unportable: list[Failure] = []
@@ -211,9 +215,10 @@ class Template:
             raise self._stopped(f"is longer than {SOURCE_CHARACTERS:,} characters")
         self._sandbox = Sandbox()
         try:
-            tree = self._sandbox.parse(source)
-            self._survey(tree)
-            self._compiled = self._sandbox.from_string(Metering().visit(tree).set_environment(self._sandbox))
+            with self._timed():
+                tree = self._sandbox.parse(source)
+                self._survey(tree)
+                self._compiled = self._sandbox.from_string(Metering().visit(tree).set_environment(self._sandbox))
         except TemplateSyntaxError as error:
             self.fault = Failure(error.message or "", error.lineno)
         except (RecursionError, MemoryError, Exhausted):
@@ -231,6 +236,19 @@ class Template:
     def render(self, variables: Mapping[str, Any]) -> str | Failure:
         if self.fault:
             return self.fault
+        with self._timed():
+            return self._render(variables)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        self._seconds.afford(self.path)
+        start = time.thread_time()
+        try:
+            yield
+        finally:
+            self._seconds.left -= time.thread_time() - start
+
+    def _render(self, variables: Mapping[str, Any]) -> str | Failure:
         self._sandbox.meter.resume()
         try:
             return self._compiled.render({"tools": None, "documents": None, **variables})
@@ -250,7 +268,9 @@ class Template:
 
     def _survey(self, tree: nodes.Template) -> None:
         never_given = {*GIVEN, *self._sandbox.globals}
-        for node in tree.find_all(nodes.Node):
+        for number, node in enumerate(tree.find_all(nodes.Node)):
+            if number == SOURCE_NODES:
+                raise self._stopped(f"has more than {SOURCE_NODES:,} syntax nodes")
             if isinstance(node, nodes.Name):
                 (self.variables if node.ctx == "load" else self.assigned).add(node.name)
             elif isinstance(node, nodes.Macro):

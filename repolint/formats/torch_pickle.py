@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from repolint import catalog
 from repolint.formats import Malformed, Tensor, impostors, zip_archive
-from repolint.formats.pickle_stream import Garbled, Global, Instance, Machine, OverLimit, RanOut
+from repolint.formats.budget import Budget
+from repolint.formats.pickle_stream import Garbled, Global, Instance, Machine, OverLimit, RanOut, spend
 from repolint.formats.safetensors import Truncated
 from repolint.formats.zip_archive import Fetch
 from repolint.wording import size as worded
@@ -29,7 +30,8 @@ class Valueless(Tensor):
 class Pickled:
     """All that was learnt before the end, a fault or a limit."""
 
-    def __init__(self, size: int, head: bytes, fetch: Fetch) -> None:
+    def __init__(self, size: int, head: bytes, fetch: Fetch, budget: Budget | None = None) -> None:
+        self._budget = budget = budget or Budget()
         self.fault: Malformed | None = None  # why torch.load refuses it, whatever it imports
         self.unread = ""  # the limit that stopped us; completes "the file …"
         self.is_script = False  # a TorchScript archive
@@ -42,7 +44,7 @@ class Pickled:
         self.nested: dict[tuple[str, ...], dict[str, Tensor]] = {}  # the state dicts below the top, by their keys
         self._storages: dict[str, int] = {}
         self._types: dict[str, Any] = {}
-        self._machine = machine = Machine(self._rebuild, self._storage)
+        self._machine = machine = Machine(self._rebuild, self._storage, budget.opcodes)
         self.imports, self.opcodes, self.attributes = machine.imports, machine.opcodes, machine.attributes
         try:
             if impostors.is_zip(head):
@@ -60,7 +62,7 @@ class Pickled:
             self.unread = str(limit)
 
     def _read_zip(self, size: int, fetch: Fetch) -> Any:
-        members = zip_archive.directory(size, fetch)
+        members = zip_archive.directory(size, fetch, self._budget)
         root = next(iter(members), "").partition("/")[0]
         main = f"{root}/data.pkl"
         self.is_script = f"{root}/constants.pkl" in members
@@ -68,7 +70,7 @@ class Pickled:
         most = PICKLE_BYTES if main in members else PLAIN_PICKLE_BYTES
         value = None
         for name in names[:MOST_MEMBERS]:
-            data = zip_archive.content(members[name], fetch, most if name == main else PLAIN_PICKLE_BYTES)
+            data = zip_archive.content(members[name], fetch, most if name == main else PLAIN_PICKLE_BYTES, self._budget)
             try:
                 found = self._machine.run(io.BytesIO(data))
             except (Garbled, RanOut):
@@ -119,7 +121,8 @@ class Pickled:
                     raise
                 if len(data) >= most:
                     raise OverLimit(f"has a pickle of more than {worded(most)}") from None
-                data += fetch(len(data), min(8 * len(data), most) - len(data))
+                spend(self._budget.pickled, more := min(8 * len(data), most, size) - len(data))
+                data += fetch(len(data), more)
 
     def _type(self, name: object) -> Any:
         """The dtype and item size of a storage class or a torch dtype."""

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from repolint.formats import Malformed
-from repolint.formats.pickle_stream import OverLimit
+from repolint.formats.budget import Budget
+from repolint.formats.pickle_stream import OverLimit, spend
 from repolint.formats.safetensors import Truncated
 from repolint.wording import size as worded
 
 TAIL_BYTES = 64 * 1024 + 22  # the end record, and the longest comment that may follow it
-DIRECTORY_BYTES = 64 * 2**20
+DIRECTORY_BYTES = 16 * 2**20
+OPCODE_BYTES = 16  # of a directory, that take as long to read as one opcode
 HEADER_SLACK = 1024  # for a member's name and padding, so that one read gets its header and its data
 IN_ZIP64 = 0xFFFFFFFF
 DAMAGED = "has a damaged zip directory"
@@ -25,7 +27,7 @@ class Member(NamedTuple):
     method: int  # 0 is stored, 8 is deflated
 
 
-def directory(size: int, fetch: Fetch) -> dict[str, Member]:
+def directory(size: int, fetch: Fetch, budget: Budget) -> dict[str, Member]:
     tail_start = max(0, size - TAIL_BYTES)
     tail = fetch(tail_start, size - tail_start)
     if (end := tail.rfind(b"PK\x05\x06", 0, max(0, len(tail) - 18))) < 0:
@@ -42,6 +44,7 @@ def directory(size: int, fetch: Fetch) -> dict[str, Member]:
             raise Malformed(DAMAGED)
         if length > DIRECTORY_BYTES:
             raise OverLimit(f"has a zip directory of more than {worded(DIRECTORY_BYTES)}")
+        spend(budget.opcodes, length // OPCODE_BYTES)
         before = fetch(start, tail_start - start) if start < tail_start <= start + length else b""
         data = (before + tail[max(0, start - tail_start) :]) if start + length >= tail_start else fetch(start, length)
         return _members(data[:length])
@@ -49,10 +52,11 @@ def directory(size: int, fetch: Fetch) -> dict[str, Member]:
         raise Malformed(DAMAGED) from None
 
 
-def content(member: Member, fetch: Fetch, most: int) -> bytes:
+def content(member: Member, fetch: Fetch, most: int, budget: Budget) -> bytes:
     """At most `most` bytes are read, and at most `most` are inflated."""
     if max(member.size, member.packed_size) > most:
         raise OverLimit(f"holds a pickle of more than {worded(most)}")
+    spend(budget.pickled, max(member.size, member.packed_size))
     data = fetch(member.offset, HEADER_SLACK + member.packed_size)
     if len(data) < 30 or not data.startswith(b"PK\x03\x04"):
         raise Malformed(DAMAGED)

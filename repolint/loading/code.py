@@ -43,13 +43,13 @@ class Copy(NamedTuple):
     stops: list[Stop]
 
 
-def mentions(path: str, text: str) -> list[Mention]:
-    first: dict[str, Mention] = {}
+def mentions(path: str, text: str) -> Iterator[Mention]:
+    seen = set()
     for match in MENTION.finditer(text):
         group = 1 if match[1] else 2
-        if (name := match[group]) not in first:
-            first[name] = Mention(name, locate(path, text, match.start(group) - 1, len(name) + 1))
-    return list(first.values())
+        if (name := match[group]) not in seen:
+            seen.add(name)
+            yield Mention(name, locate(path, text, match.start(group) - 1, len(name) + 1))
 
 
 def copy(copier: Copier, entry: str, files: Container[str], scan: Callable[[str], list[Mention]]) -> Copy:

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from repolint import limits
 from repolint.formats import Malformed
+from repolint.formats.budget import Pool
 from repolint.loading import code as resolver
 from repolint.loading.code import Copier, Copy, Mention
 from repolint.paths import folder_of
 from repolint.repo.code_references import Reference, Via, find_references
 from repolint.repo.model import Repo, view
 from repolint.repo.part import Part
-from repolint.vocabulary import Load, Route
+from repolint.vocabulary import Load, ReadError, Route, Span
+from repolint.wording import size
 
 if TYPE_CHECKING:
     from repolint.formats.python import Class, Import, Module
+
+MOST_ANCESTORS = 32
 
 
 class Lineage(NamedTuple):
@@ -38,7 +45,10 @@ class Run(NamedTuple):
 class Code:
     def __init__(self, repo: Repo) -> None:
         self._repo, self._files = repo, repo.files
-        self._mentions: dict[str, list[Mention]] = {}
+        self._named = Pool(limits.CODE_MENTIONS, f"{limits.CODE_MENTIONS:,} imports of its own files")
+        self._words = Pool(limits.CODE_WORDS, f"{limits.CODE_WORDS:,} words and signs of Python")
+        self._classes = Pool(limits.CODE_CLASSES, f"{limits.CODE_CLASSES:,} Python classes")
+        self._imports = Pool(limits.CODE_IMPORTS, f"{limits.CODE_IMPORTS:,} imported names")
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -72,11 +82,7 @@ class Code:
         return [module for path in paths if (module := self.module(path))]
 
     def module(self, path: str) -> Module | None:
-        if path not in self._files:
-            return None
-        from repolint.formats import python
-
-        return self._files.parsed(path, "python", lambda data: python.parse(path, data))
+        return self._files.once(path, "python", lambda: self._parse(path))
 
     def fault(self, path: str) -> Malformed | None:
         self.module(path)
@@ -110,13 +116,17 @@ class Code:
         return False
 
     def lineage(self, path: str | None, name: str | None) -> Lineage:
-        lineage, seen, stack = Lineage([], []), set(), [(path or "", name or "")]
+        seen: set[tuple[str, str]] = set()
+        lineage, stack = Lineage([], []), [(path or "", name or "")]
         while stack:
             if (place := stack.pop()) in seen:
                 continue
+            if len(seen) == MOST_ANCESTORS:
+                lineage.foreign.append("")
+                break
             seen.add(place)
             module, (head, dot, rest) = self.module(place[0]), place[1].partition(".")
-            sources = [item for item in module.imports if item.bound == head] if module else []
+            sources = module.imports_of.get(head, []) if module else []
             if module and (found := module.classes.get(place[1])):
                 lineage.own.append(found)
                 stack += [(module.path, base) for base in reversed(found.bases) if base != "object"]
@@ -139,11 +149,29 @@ class Code:
                 break
         return None
 
+    def _source(self, path: str) -> bytes:
+        if self._files.size(path) > limits.CODE_BYTES:
+            raise ReadError(f"{path} is larger than the limit of {size(limits.CODE_BYTES)} for code")
+        return self._files.read(Span(path, 0, self._files.size(path)))
+
+    def _parse(self, path: str) -> Module:
+        from repolint.formats import python
+
+        data = self._source(path)
+        self._words.spend(path, re.subn(rb"\w+|\S", b"", data)[1])
+        module = python.parse(path, data)
+        self._classes.spend(path, module.class_statements)
+        self._imports.spend(path, len(module.imports))
+        return module
+
     def _scan(self, path: str) -> list[Mention]:
-        if path not in self._mentions:
-            text = (self._files.data(path) or b"").decode(errors="replace")
-            self._mentions[path] = resolver.mentions(path, text.replace("\r\n", "\n").replace("\r", "\n"))
-        return self._mentions[path]
+        def scan() -> list[Mention]:
+            text = self._source(path).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+            found = list(islice(resolver.mentions(path, text), limits.CODE_MENTIONS + 1))
+            self._named.spend(path, len(found))
+            return found
+
+        return self._files.once(path, "mentions", scan) or []
 
     def _downloaded(self, runs: list[Run]) -> Container[str]:
         """A pipeline's download, with what fetching the pipeline's class has left in the same snapshot."""
@@ -157,7 +185,7 @@ class Code:
         seen: set[str] = set()
         while paths := sorted({path for path in paths if path in self._files} - seen):
             seen.update(paths)
-            self._files.prefetch(paths)
+            self._files.prefetch(path for path in paths if self._files.size(path) <= limits.CODE_BYTES)
             paths = [
                 f"{resolver.imported_path(path, 1, mention.name)}.py" for path in paths for mention in self._scan(path)
             ]

@@ -96,7 +96,7 @@ def is_part(header: Header) -> bool:
 class Reader:
     def __init__(self, files: Files, found: Ggufs, budget: int) -> None:
         self.files, self.found, self.budget, self.step = files, found, budget, STEP_BYTES
-        self._seen: dict[int, bytes] = {}
+        self._shared = gguf.Shared()
         self._heads: dict[str, bytes] = {}
 
     def read(self, path: str, whole: bool) -> bool:
@@ -105,7 +105,7 @@ class Reader:
         def parse() -> Header:
             head = self._heads[path] = self._heads.get(path) or self.files.read(Span(path, 0, HEAD_BYTES))
             extend = partial(self._extend, path, HEADER_BYTES if whole else 0)
-            return gguf.parse(gguf.Cursor(head, self.files.size(path), extend, self._seen))
+            return gguf.parse(gguf.Cursor(head, self.files.size(path), extend, self._shared))
 
         with suppress(gguf.Unread):
             if header := self.files.once(path, "gguf", parse):

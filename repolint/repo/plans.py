@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from repolint import limits
 from repolint.catalog import Role
 from repolint.loading import Choice, Failure
 from repolint.loading import models as single
@@ -13,7 +14,7 @@ from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.files import Files
 from repolint.repo.part import Part
 from repolint.repo.pipeline import Pipeline
-from repolint.vocabulary import Load, Route
+from repolint.vocabulary import Load, ReadError, Route
 
 USUAL_VARIANTS = ("fp16", "bf16", "fp32", "fp8", "ema", "non_ema", "non-ema")
 BACKUP_WORDS = ("old", "bak", "backup", "orig", "original", "copy", "tmp", "temp")
@@ -43,6 +44,8 @@ class Plan(NamedTuple):
 
 class Plans:
     def __init__(self, files: Files, parts: list[Part], pipeline: Pipeline | None) -> None:
+        if len(parts) > limits.PARTS:
+            raise ReadError(f"the repo has more than the limit of {limits.PARTS:,} components or adapters")
         self._files, self._parts, self._pipeline = files, parts, pipeline
         self.models = [part for part in parts if part.stems]
         self._plans: dict[Load, Plan] = {}
@@ -76,14 +79,16 @@ class Plans:
     @cached_property
     def variants(self) -> list[str]:
         """The variants that the repo ships."""
-        found = {
-            name.variant
+        named = dict.fromkeys(
+            (part, name.variant)
             for part in self.models
             if part.role is not Role.ADAPTER
             for name in self.weight_names(part).values()
-            if name.variant and self._is_variant(part, name.variant)
-        }
-        return sorted(found)
+            if name.variant and not _is_leftover(name.variant)
+        )
+        if len({variant for _, variant in named}) * len(self.models) > limits.WEIGHT_SETS:
+            raise ReadError(f"the repo's models have more than the limit of {limits.WEIGHT_SETS:,} variants in all")
+        return sorted({variant for part, variant in named if self._is_variant(part, variant)})
 
     @cached_property
     def offers_default(self) -> bool:
@@ -115,11 +120,9 @@ class Plans:
         )
 
     def _is_variant(self, part: Part, variant: str) -> bool:
-        """Tells a variant from a backup, a numbered piece or a file of other tensors that is merely named like one."""
+        """Tells a variant from a file of other tensors that is merely named like one."""
         if variant in USUAL_VARIANTS:
             return True
-        if variant.lower() in (*BACKUP_WORDS, "safetensors", "bin") or variant.replace("-of-", "").isdigit():
-            return False
         plain, other = (self._resolve(part, self._files, Load(name)) for name in (None, variant))
         if isinstance(plain, Choice) and isinstance(other, Choice):
             ours, theirs = self.checkpoint(part, plain).tensors, self.checkpoint(part, other).tensors
@@ -166,3 +169,8 @@ class Plans:
             return single.diffusers_weights(visible, part.folder, load)
         explicit = part.config.get("transformers_weights") if part.config else None
         return single.transformers_weights(visible, part.folder, load, explicit)
+
+
+def _is_leftover(variant: str) -> bool:
+    """Whether it is the name of a backup or a numbered piece."""
+    return variant.lower() in (*BACKUP_WORDS, "safetensors", "bin") or variant.replace("-of-", "").isdigit()

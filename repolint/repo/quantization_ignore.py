@@ -4,9 +4,11 @@ import re
 import time
 from typing import Any
 
+from repolint.formats.module_patterns import is_too_large
 from repolint.repo.quantization import AWQ, BNB4, BNB8, COMPRESSED, FP8, GPTQ, Quantization
 
 MATCH_SECONDS = 1.0  # for all of one list's patterns together
+LIST_SECONDS = 3.0  # for all that is done with one list
 LONGEST_PATTERN = 1000
 FIELDS = {
     BNB4: "llm_int8_skip_modules",
@@ -33,16 +35,18 @@ class ModuleList:
             self.patterns = [rf"(?:{entry})(?:(?<=\.)|(?=\.|$))" for entry in special]
         self._names, self._endings = set(self.entries), tuple(self.entries)
         self._compiled: list[Any] | None = None
-        self._seconds = MATCH_SECONDS
+        self._seconds, self._deadline = MATCH_SECONDS, time.process_time() + LIST_SECONDS
 
     def broken_pattern(self) -> str | None:
         """Why Python refuses one of the patterns."""
         import warnings
 
         for pattern in self.patterns:
+            if self._is_late():
+                break
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    re.compile(pattern if len(pattern) <= LONGEST_PATTERN else "")
+                    re.compile("" if is_too_large(pattern, LONGEST_PATTERN) else pattern)
             except re.error as error:
                 return error.msg
             except (OverflowError, RecursionError):
@@ -50,6 +54,8 @@ class ModuleList:
         return None
 
     def __contains__(self, module: str) -> bool:
+        if self._is_late():
+            raise Undecided
         if self.style in ("piece", "anywhere"):
             tail = "." if self.style == "piece" else ""
             whole = module in self._names or module.rpartition(".")[2] in self._names
@@ -61,6 +67,9 @@ class ModuleList:
             if module.endswith(self._endings) or any({parent, f"{parent}."} & self._names for parent in parents):
                 return True
         return bool(self.patterns) and self._matches(module)
+
+    def _is_late(self) -> bool:
+        return time.process_time() > self._deadline
 
     def _matches(self, module: str) -> bool:
         import regex

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from repolint.formats.module_patterns import syntax_error
 from repolint.repo.adapter import Adapter, adapters
 from repolint.repo.model import Repo
 from repolint.vocabulary import Location, Problem, Severity
@@ -59,7 +58,7 @@ def config_faults(tuner: Adapter) -> Iterator[Problem]:
         return
     names = ("target_modules", "root_modules", "stem_modules") if tuner.type == "RESTUNING" else ("target_modules",)
     for name in names:
-        if (pattern := config.string(name)) and (error := syntax_error(pattern)):
+        if (pattern := config.string(name)) and (error := tuner.matcher.syntax_error(pattern)):
             yield _problem(f"{name} is no regular expression: {error}", config.at(name), 'write ".*" for any text')
             return
     if tuner.type in PATTERN_ONLY and not config.string("target_modules"):

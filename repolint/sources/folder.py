@@ -57,7 +57,7 @@ class Folder:
         return self.root / path
 
     def _list(self) -> None:
-        seen = 0
+        seen = links = 0
         pending: list[tuple[str, tuple[Path, ...], bool]] = [("", (self.root,), False)]
         while pending:
             folder, trail, outside = pending.pop()
@@ -79,6 +79,11 @@ class Folder:
                 if stat.S_ISREG(status.st_mode):
                     self.files[path] = Entry(status.st_size, outside=away)
                 elif stat.S_ISDIR(status.st_mode) and child.name not in NEVER_PUBLISHED:
+                    # Links that fan out reach the same folders by ever more paths.
+                    if (links := links + bool(target)) > limits.FOLDER_LINKS:
+                        raise ReadError(
+                            f"the folder holds more than the limit of {limits.FOLDER_LINKS:,} links to folders"
+                        )
                     real = target or trail[-1] / child.name
                     if not (target and any(above.is_relative_to(target) for above in trail)):
                         pending.append((path, (*trail, real), away))

@@ -10,8 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repolint import catalog
-from repolint.formats import pickle_stream, torch_pickle
+from repolint import catalog, limits
+from repolint.formats import torch_pickle
 from repolint.formats.weight_file import Damage, read_weight_file
 from repolint.repo.files import Files
 from repolint.vocabulary import Entry
@@ -87,7 +87,7 @@ def test_limits(monkeypatch):
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/data.pkl", bytes(2**21))
     monkeypatch.setattr(torch_pickle, "PICKLE_BYTES", 2**20)
-    monkeypatch.setattr(pickle_stream, "MOST_OPCODES", 100)
+    monkeypatch.setattr(limits, "PICKLE_OPCODES", 100)
     for data in (buffer.getvalue(), saved(state())):
         weights = read(data)
         assert weights.pickle.unread

@@ -14,7 +14,7 @@ from hypothesis import given, strategies
 
 import repolint
 from repolint.formats import Malformed
-from repolint.formats.gguf import Cursor, Unread, parse
+from repolint.formats.gguf import Cursor, Shared, Unread, parse
 from repolint.repo import gguf_files
 from tests.support.checking import errors, found, only, report
 from tests.support.fixtures import Fixture, fixture
@@ -146,7 +146,7 @@ def test_llama_cpp_agrees(name, tmp_path):
 
 def test_header_is_what_the_package_reads(tmp_path):
     file = written(more=quantized).write(tmp_path) / "m.gguf"
-    ours, theirs = parse(Cursor(file.read_bytes(), file.stat().st_size, None, {})), gguf.GGUFReader(file)
+    ours, theirs = parse(Cursor(file.read_bytes(), file.stat().st_size, None, Shared())), gguf.GGUFReader(file)
     assert list(ours.metadata) == [key for key in theirs.fields if not key.startswith("GGUF.")]
     for tensor in theirs.tensors:
         info = ours.tensors[tensor.name]
@@ -184,4 +184,4 @@ def test_remote_reading_is_bounded_and_the_rest_is_listed(monkeypatch):
 def test_no_damage_crashes_the_parser(position, junk):
     data = BYTES[:position] + junk + BYTES[position + len(junk) :]
     with suppress(Malformed, Unread):
-        parse(Cursor(data, len(data), None, {}))
+        parse(Cursor(data, len(data), None, Shared()))

@@ -68,3 +68,12 @@ def test_a_file_that_changes_is_our_trouble(tmp_path):
     (tmp_path / "a").unlink()
     with pytest.raises(ReadError, match="cannot read a"):
         folder.read(Span("a", 1, 3))
+
+
+def test_links_that_fan_out_are_our_trouble(tmp_path):
+    root = write(tmp_path, *(f"{level}/x" for level in range(31)))
+    for level in range(30):
+        link(root / f"{level}/a", root / f"{level + 1}")
+        link(root / f"{level}/b", root / f"{level + 1}")
+    with pytest.raises(ReadError, match="1,000 links to folders"):
+        Folder(root)

@@ -1,0 +1,104 @@
+"""Each limit, lowered: a repo just within it is checked, and one past it is refused with the limit's name."""
+
+import pytest
+
+from repolint import limits
+from repolint.formats import card as card_format
+from repolint.formats import gguf, module_patterns, template
+from repolint.repo import code, code_findings, quantization_ignore
+from repolint.repo.model import Repo
+from repolint.sources.folder import Folder
+from tests.support import overloads as make
+from tests.support.checking import report
+from tests.support.fixtures import fixture
+
+WIDE = "[ -\uffff]"
+
+
+def listing(count):
+    return "tags:\n" + "- a\n" * count
+
+
+def classes(count):
+    return make.code(make.numbered("class C{}: pass\n", count))
+
+
+def faults(count):
+    return make.code(make.numbered("from .head import absent{}\n", count))
+
+
+# The limit, its lowered value, a repo of a given size, a size within the limit and one past it, the message.
+INCOMPLETE = {
+    "metadata": (limits, "YAML_BYTES", 100, lambda n: make.card(f"a: {'b' * n}"), 97, 98, "longer than the limit"),
+    "values": (limits, "YAML_NODES", 100, lambda n: make.card(listing(n)), 90, 100, "100 values"),
+    "slow values": (card_format, "SLOW_NODES", 100, lambda n: make.card(listing(n) + "]"), 90, 100, "100 values"),
+    "slow text": (card_format, "SLOW_CHARACTERS", 99, lambda n: make.card("]" * n), 99, 100, "longer than the limit"),
+    "base 60": (card_format, "MOST_COLONS", 9, lambda n: make.card("a: 1" + ":1" * n), 9, 10, "9 colons"),
+    "code": (limits, "CODE_BYTES", 9000, lambda n: make.code("#" * n), 1, 9000, "for code"),
+    "words": (limits, "CODE_WORDS", 5000, lambda n: make.modules(n, "a\n" * 1000), 2, 5, "5,000 words"),
+    "classes": (limits, "CODE_CLASSES", 20, classes, 10, 20, "20 Python classes"),
+    "imports": (limits, "CODE_IMPORTS", 50, lambda n: make.code("import os\n" * n), 10, 50, "50 imported names"),
+    "own imports": (limits, "CODE_MENTIONS", 20, lambda n: make.modules(n, ""), 10, 20, "20 imports of its own"),
+    "template": (template, "SOURCE_NODES", 50, lambda n: make.template("{{ a }}" * n), 40, 60, "50 syntax nodes"),
+    "parts": (limits, "PARTS", 8, lambda n: make.components(n, {}), 3, 4, "8 components"),
+    "variants": (
+        *(limits, "WEIGHT_SETS", 3),
+        lambda n: make.copies("model.v{}.safetensors", fixture("llama").bytes("model.safetensors"), n),
+        *(3, 4, "3 variants"),
+    ),
+    "faults": (code_findings, "MOST_RESULTS", 10, faults, 2, 11, "10 faults"),
+}
+NOT_CHECKED = {
+    "gguf entries": (gguf, "MOST_ENTRIES", 35, lambda n: make.copies("{}.gguf", make.gguf(10), n), 3, 4, "limit"),
+    "gguf strings": (gguf, "MOST_STRINGS", 30, lambda n: make.copies("{}.gguf", make.gguf(0, 10), n), 3, 4, "limit"),
+    "gguf text": (gguf, "MOST_TEXT", 250, lambda n: make.copies("{}.gguf", make.gguf(10), n), 3, 4, "limit"),
+    "ranges": (
+        *(module_patterns, "WIDE_RANGES", 2),
+        lambda n: fixture("lora").with_json("adapter_config.json", target_modules=f".*proj|{WIDE * n}"),
+        *(2, 3, "too large to compile"),
+    ),
+}
+
+
+def reasons(result):
+    return " ".join(skip.reason for skip in result.skipped)
+
+
+@pytest.mark.parametrize("name", [*INCOMPLETE, *NOT_CHECKED])
+def test_limit(name, monkeypatch):
+    module, constant, value, build, within, past, words = (INCOMPLETE | NOT_CHECKED)[name]
+    monkeypatch.setattr(module, constant, value)
+    assert words not in reasons(report(build(within)))
+    result = report(build(past))
+    assert words in reasons(result)
+    assert name in NOT_CHECKED or result.verdict != "pass"
+
+
+def test_templates_share_their_time(monkeypatch):
+    monkeypatch.setattr(limits, "TEMPLATE_SECONDS", 1e-9)
+    monkeypatch.setattr("time.thread_time", iter(range(10**9)).__next__)
+    result = report(fixture("llama"))
+    assert result.verdict == "incomplete"
+    assert "for all its chat templates" in reasons(result)
+
+
+def test_patterns_share_their_time_to_compile(monkeypatch):
+    repo = fixture("lora").with_json("adapter_config.json", target_modules="(")
+    assert [finding.rule for finding in report(repo).errors] == ["invalid-module-pattern"]
+    monkeypatch.setattr(module_patterns, "SYNTAX_SECONDS", 0)
+    assert "too large to compile" in reasons(report(repo))
+
+
+def test_an_ignore_list_of_plain_names_has_a_time_too(monkeypatch):
+    assert "a" in quantization_ignore.ModuleList(["a"], "anywhere")
+    monkeypatch.setattr(quantization_ignore, "LIST_SECONDS", -1)
+    with pytest.raises(quantization_ignore.Undecided):
+        assert "a" in quantization_ignore.ModuleList(["a"], "anywhere")
+
+
+def test_ancestors_past_the_limit_are_unknown(monkeypatch, tmp_path):
+    folder = make.code("class A: pass\nclass B(A): pass\nclass C(B): pass\n").write(tmp_path)
+    own = code.Code(Repo(Folder(folder)))
+    assert own.lineage("modeling_wren.py", "C").foreign == []
+    monkeypatch.setattr(code, "MOST_ANCESTORS", 2)
+    assert own.lineage("modeling_wren.py", "C").foreign == [""]
