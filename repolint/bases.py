@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repolint.catalog import Role
+from repolint.engine import Outcome
 from repolint.repo.model import Repo
 from repolint.repo.part import Part
 from repolint.request import Depth
@@ -11,7 +12,7 @@ from repolint.runtime.job import Subject
 from repolint.runtime.staging import Staging
 from repolint.sources.subfolder import Subfolder
 from repolint.sources.target import HUB_ID, Target, open_source, parse_target
-from repolint.vocabulary import ReadError, Skip, TargetNotFound
+from repolint.vocabulary import ReadError, Skip, TargetNotFound, Unreachable
 
 
 class Base(NamedTuple):
@@ -20,7 +21,9 @@ class Base(NamedTuple):
     subject: Subject
 
 
-def stage_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth) -> dict[str, Base | Skip]:
+def stage_bases(
+    repo: Repo, subject: Subject, folder: Path, depth: Depth, cached: bool, outcome: Outcome
+) -> dict[str, Base | Skip]:
     """By the path of each adapter's weights: its base, or why there is none."""
     parts = {part.name: part for part in repo.parts_of(Role.ADAPTER)}
     wanted = {
@@ -29,7 +32,7 @@ def stage_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth) -> dic
         if piece.name in parts
     }
     wanted |= {weights.entry: _named(repo, None, depth) for weights in subject.loras}
-    staged: dict[Target, Base | str] = {}
+    staged: dict[Target, Base | ReadError] = {}
     found: dict[str, Base | Skip] = {}
     for entry, target in wanted.items():
         if target is None:
@@ -37,9 +40,14 @@ def stage_bases(repo: Repo, subject: Subject, folder: Path, depth: Depth) -> dic
             continue
         if target not in staged:
             depth.progress(f"reading the base {target.typed}")
-            staged[target] = _stage(target, folder / f"base{len(staged)}", depth)
+            staged[target] = _stage(target._replace(cached=cached), folder / f"base{len(staged)}", depth)
         base = staged[target]
-        found[entry] = Skip(f"{entry} against {target.typed}", base) if isinstance(base, str) else base
+        if isinstance(base, Base):
+            found[entry] = base
+            continue
+        found[entry] = skip = Skip(f"{entry} against {target.typed}", str(base))
+        if isinstance(base, Unreachable):
+            outcome.troubles.append(skip)
     return found
 
 
@@ -54,17 +62,20 @@ def _named(repo: Repo, adapter: Part | None, depth: Depth) -> Target | None:
     return Target(name, None, name, revision, on_modelscope=not repo.is_for_the_hub) if name else None
 
 
-def _stage(target: Target, root: Path, depth: Depth) -> Base | str:
+def _stage(target: Target, root: Path, depth: Depth) -> Base | ReadError:
     try:
         source = open_source(target)
         repo = Repo(Subfolder(source, target.subfolder) if target.subfolder else source)
         repo.prefetch()
         staging = Staging(repo, depth.trust_remote_code)
         subject = staging.subject(root, target.typed)
+    except Unreachable as error:
+        return error
     except (ReadError, TargetNotFound) as error:
         if depth.base and isinstance(error, TargetNotFound):
             raise
-        return f"the base is out of reach: {error}"
+        return ReadError(f"the base is out of reach: {error}")
     if not subject.whole:
-        return f"the base cannot be built: {staging.skipped[0].reason if staging.skipped else 'it lacks weights'}"
+        reason = staging.skipped[0].reason if staging.skipped else "it lacks weights"
+        return ReadError(f"the base cannot be built: {reason}")
     return Base(target, repo, subject)

@@ -43,7 +43,7 @@ class RealLoad:
         with self.worker.folder() as folder:
             try:
                 subject = self._stage(Path(folder))
-                bases = stage_bases(self.repo, subject, Path(folder), self.depth)
+                bases = stage_bases(self.repo, subject, Path(folder), self.depth, self.target.cached, self.outcome)
                 self.outcome.skipped += [base for base in bases.values() if isinstance(base, Skip)]
                 subject.bases = {entry: base.subject for entry, base in bases.items() if isinstance(base, Base)}
                 if subject.pieces or subject.bases:

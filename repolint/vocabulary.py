@@ -41,6 +41,10 @@ class ReadError(Exception):
     """Trouble on our side, such as the network, a permission or a limit. It makes a report incomplete."""
 
 
+class Unreachable(ReadError):
+    """A server's fault or rate limit outlasted the retries. Unlike a refusal, it says nothing about the repo."""
+
+
 class Withheld(Exception):
     """A file is listed, but this source does not hold its bytes. What depends on it is skipped."""
 

@@ -1,5 +1,6 @@
 """Requests to a model host, with bounded retries and a bounded time for each."""
 
+import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ import httpx2
 from repolint import limits
 from repolint.sources.pace import Pace
 from repolint.version import __version__
-from repolint.vocabulary import ReadError
+from repolint.vocabulary import ReadError, Unreachable
 from repolint.wording import size
 
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ class Client:
         token = headers.get("authorization", "")
         if not (token.isascii() and token.isprintable()):
             raise ReadError(f"the token holds characters that no token has; check {self.token_variable}")
+        self.reader = hashlib.sha256(token.encode()).hexdigest()  # tells tokens apart, and may be stored
         self._pace = Pace.shared or Pace()
         # Once the host has refused for good, the remaining requests fail at once.
         self._refusal: ReadError | None = None
@@ -68,7 +70,7 @@ class Client:
                 trouble = f"cannot reach {self.host} at {httpx2.URL(self.endpoint).host}: {_cause(error)}"
             failures += 1
             if failures == limits.HUB_ATTEMPTS or stalls == limits.HUB_STALLS or throttles == limits.HUB_THROTTLES:
-                self._refusal = ReadError(trouble)
+                self._refusal = Unreachable(trouble)
                 raise self._refusal
             time.sleep(limits.HUB_BACKOFF_SECONDS * 2 ** (failures - 1))
 
@@ -93,7 +95,7 @@ class Client:
     def _await_turn(self, quota: int) -> None:
         if not self._refusal and (wait := self._pace.left(quota)) > 0:
             if wait > self._pace.patience:
-                raise ReadError(self._rate_limited(wait))
+                raise Unreachable(self._rate_limited(wait))
             time.sleep(wait)
         if self._refusal:
             raise self._refusal

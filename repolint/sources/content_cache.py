@@ -16,6 +16,7 @@ TABLE = "CREATE TABLE IF NOT EXISTS spans (key TEXT UNIQUE, checksum INTEGER, da
 USED_BYTES = """SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 DROP_OLDEST = "DELETE FROM spans WHERE rowid IN (SELECT rowid FROM spans ORDER BY rowid LIMIT 16)"
+DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")  # a new file cures these
 
 
 class ContentCache:
@@ -61,11 +62,11 @@ class ContentCache:
         with self._lock:
             try:
                 yield
-            except sqlite3.Error as error:
+            except (sqlite3.Error, UnicodeError) as error:  # SQLite's message may quote a damaged schema
                 if self._database:
                     self._database.close()
                 self._database = None
-                if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                if getattr(error, "sqlite_errorname", "SQLITE_ERROR").startswith(DAMAGE):
                     with suppress(OSError):
                         self._file.unlink()
 

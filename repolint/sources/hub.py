@@ -11,7 +11,7 @@ from repolint import limits
 from repolint.sources.content_cache import ContentCache
 from repolint.sources.hub_client import HubClient
 from repolint.sources.remote import Remote
-from repolint.vocabulary import Entry, ReadError, TargetNotFound
+from repolint.vocabulary import Entry, ReadError, TargetNotFound, Unreachable
 
 TRUSTED_SIBLINGS = 1000  # the Hub may cut a longer list short without saying so
 
@@ -25,6 +25,7 @@ class Hub(Remote):
             info, _ = self._client.json(f"{place}?blobs=true")
             self.revision: str = info["sha"]
             self.is_private = bool(info.get("private"))
+            self._is_gated = bool(info.get("gated"))
             if not re.fullmatch(r"[0-9a-f]{40,64}", self.revision):
                 raise ValueError
             self.files = _siblings(info.get("siblings")) or self._listing()
@@ -37,7 +38,9 @@ class Hub(Remote):
         client = HubClient(self._client.repo_id)  # its own, so that a refusal here does not stop the reads
         try:
             return [str(branch["name"]) for branch in client.json(f"{self._api}/refs")[0]["branches"]]
-        except (LookupError, ReadError, TargetNotFound, TypeError):
+        except Unreachable:
+            raise
+        except (LookupError, ReadError, TargetNotFound, TypeError):  # mirrors need not list them
             return None
 
     def _address(self, path: str) -> str:

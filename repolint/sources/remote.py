@@ -17,11 +17,12 @@ class Remote:
     """A subclass lists `files` and gives each one's address."""
 
     files: dict[str, Entry]
+    _is_gated = False
 
     def __init__(self, client: Client, cache: ContentCache | None) -> None:
         self._client, self._cache = client, cache
         # A gated repo must be reported as gated, even if another repo has put the same content in the cache.
-        self._access_key = ascii((client.endpoint, client.repo_id, client.is_signed_in))
+        self._access_key = ascii((client.endpoint, client.repo_id, client.reader))
         self._is_open = cache is not None and cache.get(self._access_key) is not None
         self._fetched: dict[str, list[tuple[int, bytes]]] = {}
         self._failed: dict[str, ReadError] = {}
@@ -53,8 +54,9 @@ class Remote:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
         if self._cache and fresh:
-            self._cache.put(fresh if self._is_open else fresh | {self._access_key: b""})
-            self._is_open = True
+            if not (self._is_open or self._failed):
+                fresh[self._access_key], self._is_open = b"", True
+            self._cache.put(fresh)
 
     def local_file(self, path: str) -> None:
         return None
@@ -69,7 +71,7 @@ class Remote:
         try:
             return self._client.get(self._address(span.path), lambda reply: self._take(reply, span), **headers)
         except (ReadError, TargetNotFound) as error:
-            self._failed[span.path] = ReadError(str(error))
+            self._failed[span.path] = error if isinstance(error, ReadError) else ReadError(str(error))
             raise self._failed[span.path] from None
 
     def _address(self, path: str) -> str:
@@ -79,11 +81,13 @@ class Remote:
         entry = self.files[span.path]
         if not (isinstance(entry.content_id, str) and entry.content_id):
             return None
-        # A mirror's word for an id's content holds for that mirror alone.
-        return ascii((self._client.endpoint, entry.content_id, entry.size, span.start, span.length))
+        # A mirror's word for an id's content holds for that mirror alone. Anyone can list a gated repo and read
+        # its card, so there only what the same token has read of it counts.
+        scope = self._access_key if self._is_gated else self._client.endpoint
+        return ascii((scope, entry.content_id, entry.size, span.start, span.length))
 
     def _recall(self, span: Span) -> bool:
-        key = self._cache_key(span) if self._is_open else None
+        key = self._cache_key(span) if self._is_open or self._is_gated else None
         if (data := self._cache.get(key) if self._cache and key else None) is not None:
             self._keep(span, data)
         return data is not None
@@ -102,21 +106,27 @@ class Remote:
     def _take(self, reply: httpx2.Response, span: Span) -> bytes:
         """The span's bytes, without reading on where the server sends more."""
         size, skip = self.files[span.path].size, span.start
+        resized = ShortReply(f"it sent {span.path} with another size than it listed")
+        is_measured = "Content-Length" in reply.headers and "Content-Encoding" not in reply.headers
+        # Only its size tells a file from a proxy's error page, so a body that states none is read to its end.
+        must_measure = reply.status_code != 206 and not is_measured
+        end = size if must_measure else skip + span.length
         if reply.status_code == 206:
             sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
             if not sent or int(sent[1]) != span.start or sent[2] not in ("*", str(size)):
                 raise ShortReply(f"it sent another part of {span.path} than the one asked for")
-            skip = 0
-        elif "Content-Encoding" not in reply.headers and reply.headers.get("Content-Length", str(size)) != str(size):
-            raise ShortReply(f"it sent {span.path} with another size than it listed")
-        elif skip > limits.HUB_SKIPPED_BYTES:
+            skip, end = 0, span.length
+        elif is_measured and reply.headers["Content-Length"] != str(size):
+            raise resized
+        elif end - span.length > limits.HUB_SKIPPED_BYTES:
             raise ReadError(f"the server ignores Range requests, so {span.path} cannot be read without downloading it")
         data = bytearray()
-        end = skip + span.length
         for chunk in body_of(reply):
             data += chunk
             if len(data) > end:  # a body of the right length is read out, which keeps the connection
                 break
         if len(data) < end:
             raise ShortReply(f"it sent only part of {span.path}")
-        return bytes(data[skip:end])
+        if must_measure and len(data) > end:
+            raise resized
+        return bytes(data[skip : skip + span.length])

@@ -62,6 +62,12 @@ def test_base_out_of_reach_is_not_checked():
     assert (result.verdict, "out of reach" in result.skipped[0].reason) == ("pass", True)
 
 
+def test_base_behind_a_failing_server_is_no_pass():
+    base = HUB.host(fixture("gpt2"), fault=lambda request: request.reply(429, Retry_After=200))
+    repo = fixture("lora").with_json("adapter_config.json", base_model_name_or_path=base.id)
+    assert report(repo, deep=True).verdict == "incomplete"
+
+
 def test_base_option_takes_a_folder(tmp_path):
     assert found(fixture("lora"), deep=True, base=wider_llama().write(tmp_path)) == [("adapter-misfit", ADAPTER)]
 

@@ -7,7 +7,9 @@ from click.testing import CliRunner
 import repolint
 from repolint import limits
 from repolint.cli import main
-from repolint.sources.content_cache import ContentCache
+from repolint.sources.content_cache import ContentCache, user_cache
+from repolint.sources.hub import Hub
+from repolint.vocabulary import ReadError, Span
 from tests.support.fixtures import fixture
 from tests.support.hub import HUB
 
@@ -73,3 +75,37 @@ def test_it_stays_within_its_bound_under_several_writers(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(fill, range(4)))
     assert 2**19 < (tmp_path / "cache").stat().st_size < 1.1 * 2**20
+
+
+@pytest.mark.parametrize("damage", [(b"CREATE TABLE", b"CREATE \xffABLE"), (b"checksum", b"chucksum")])
+def test_damaged_schema_is_a_miss_and_then_replaced(damage, tmp_path):
+    ContentCache(file := tmp_path / "cache").put({"key": b"data"})
+    file.write_bytes(file.read_bytes().replace(*damage))
+    assert ContentCache(file).get("key") is None
+    ContentCache(file).put({"key": b"data"})
+    assert ContentCache(file).get("key") == b"data"
+
+
+@pytest.mark.parametrize("token", ["", "hf_stranger"])
+def test_gated_content_is_kept_for_the_token_that_read_it(token, monkeypatch):
+    hosted = HUB.host(fixture("llama"), token="hf_member", gated=True)
+    monkeypatch.setenv("HF_TOKEN", "hf_member")
+    assert files_read(hosted)
+    assert files_read(hosted) == []
+    monkeypatch.setenv("HF_TOKEN", token)
+    assert [repolint.check(hosted.id).verdict for _ in range(2)] == ["incomplete"] * 2
+
+
+def test_a_gate_that_the_server_does_not_announce_holds_too():
+    def refuse(request):
+        is_shut = request.route == "file" and not request.path.endswith("README.md")
+        return is_shut and request.reply(403)
+
+    files = {"README.md": b"card", "secret.txt": b"text"}
+    cache = user_cache()
+    spans = [Span(path, 0, 4) for path in files]
+    Hub(HUB.host(files).id, None, cache).prefetch(spans)
+    shut = HUB.host(files, fault=refuse)
+    Hub(shut.id, None, cache).prefetch(spans)
+    with pytest.raises(ReadError):
+        Hub(shut.id, None, cache).read(spans[1])

@@ -1,3 +1,4 @@
+import gzip
 import itertools
 import logging
 import random
@@ -12,7 +13,7 @@ import repolint
 from repolint import limits
 from repolint.sources import client, hub
 from repolint.sources.hub import Hub
-from repolint.vocabulary import ReadError, Span, TargetNotFound
+from repolint.vocabulary import ReadError, Span, TargetNotFound, Unreachable
 from tests.support.fixtures import fixture
 from tests.support.hub import HUB, LoopbackHub
 
@@ -55,6 +56,20 @@ def hang_up(request):
 def half_a_body(request):
     request.reply(206, PART[:50], Content_Length=100, Content_Range="bytes 300-399/1024")
     return hang_up(request)
+
+
+def unmeasured(body):
+    def answer(request):
+        request.wfile.write(
+            b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+        )
+        return True
+
+    return answer
+
+
+def zipped(body):
+    return status(200, gzip.compress(body), Content_Encoding="gzip")
 
 
 def ignore_range(request):
@@ -189,6 +204,9 @@ HICCUPS = {
     "another range": status(206, DATA[:100], Content_Range="bytes 0-99/1024"),
     "another file": status(206, DATA[:100], Content_Range="bytes 300-399/5000"),
     "the range as a whole file": status(200, PART),
+    "a long page in chunks": unmeasured(b"<html>" * 1000),
+    "a short page in chunks": unmeasured(b"<html>" * 100),
+    "a compressed page": zipped(b"<html>" * 1000),
 }
 
 
@@ -276,8 +294,24 @@ def test_a_server_that_ignores_ranges(monkeypatch):
 
 def test_trouble_with_the_branches_spoils_nothing_else():
     hub = Hub(HUB.host({"a.bin": DATA}, fault=on("refs", status(429, Retry_After=200))).id, None)
-    assert hub.branches() is None
+    with pytest.raises(Unreachable):
+        hub.branches()
     assert hub.read(SPAN) == PART
+
+
+@pytest.mark.parametrize(("code", "verdict"), [(503, "incomplete"), (404, "pass"), (403, "pass")])
+def test_branches_that_a_mirror_does_not_offer_are_no_trouble(code, verdict):
+    assert check(HUB.host(fixture("sd"), fault=on("refs", status(code)))).verdict == verdict
+
+
+@pytest.mark.parametrize("form", [unmeasured, zipped])
+def test_a_whole_file_of_no_stated_length(form, monkeypatch):
+    hosted = HUB.host({"a.bin": DATA}, fault=on("file", form(DATA)))
+    assert Hub(hosted.id, None).read(SPAN) == PART
+    monkeypatch.setattr(limits, "HUB_SKIPPED_BYTES", 500)
+    assert Hub(hosted.id, None).read(Span("a.bin", 0, len(DATA))) == DATA
+    with pytest.raises(ReadError, match="ignores Range"):
+        Hub(hosted.id, None).read(SPAN)
 
 
 def test_the_token_follows_a_redirect_only_within_the_hub(elsewhere, monkeypatch):

@@ -77,7 +77,7 @@ class Handler(Writes, BaseHTTPRequestHandler):
         allowed = repo.token is None or self.headers.get("Authorization") == f"Bearer {repo.token}"
         if not allowed and not repo.gated:
             return self.reply(401, X_Error_Code="RepoNotFound")
-        if not allowed and self.route == "file":
+        if not allowed and self.route == "file" and match["path"] != "README.md":
             return self.reply(401, X_Error_Code="GatedRepo")
         fields = {name: unquote(value) for name, value in match.groupdict().items() if value and name != "id"}
         revision = fields.pop("revision", "main")
@@ -105,7 +105,8 @@ class Handler(Writes, BaseHTTPRequestHandler):
     def info(self, files):
         is_sized = "blobs" in self.query and self.repo.gives_sizes
         siblings = [sibling(path, data) if is_sized else {"rfilename": path} for path, data in files.items()]
-        self.reply(200, {"id": self.repo.id, "sha": self.commit, "private": self.repo.private, "siblings": siblings})
+        access = {"private": self.repo.private, "gated": self.repo.gated and "manual"}
+        self.reply(200, {"id": self.repo.id, "sha": self.commit, "siblings": siblings, **access})
 
     def listing(self, files, folder=""):
         prefix = f"{folder}/" if folder else ""
