@@ -1,6 +1,7 @@
 """Opens what `--against` names, and finds which faults it has too."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from repolint.engine import Outcome, Raised, run_rules
@@ -41,6 +42,16 @@ def open_base(
     return base
 
 
+def require_base(typed: str) -> None:
+    """Raises for a BASE that would be wrong usage with any target."""
+    try:
+        if typed == "@" or not typed.startswith("@"):
+            with suppress(ReadError):
+                open_source(_locate(typed, Target(typed))[0])
+    except UsageError as error:
+        raise UsageError(f"--against: {error}") from None
+
+
 def _locate(typed: str, target: Target) -> tuple[Target, str]:
     """Where the base is, and its git revision if it has one."""
     if typed.strip() in ("", "@"):
@@ -56,6 +67,7 @@ def _open(place: Target, commit: str, opened: Opened) -> Source:
     if (place, commit) not in opened:
         from repolint.sources.git_index import GitIndex
 
+        opened.clear()  # with @REVISION each target has its own
         try:
             opened[place, commit] = GitIndex(place.folder, commit) if place.folder and commit else open_source(place)
         except ReadError as error:

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -25,35 +26,39 @@ SPAWN = get_context("spawn")
 
 
 def check_all(
-    checker: Checker, targets: list[str], options: dict[str, Any], note: Listener = lambda _: None
+    checker: Checker, targets: list[str], options: dict[str, Any], note: Listener, ahead: dict[str, Report]
 ) -> Generator[Report, None, None]:
-    """A report on each, in the order given."""
+    """A report on each, in the order given. If it is cut short, `ahead` gets those that were waiting for their turn."""
     # The real loaders share one child, whose memory is the limit.
     if options.get("deep") or options.get("smoke") or len(targets) <= FEW:
         return _one_by_one(checker, targets, options)
-    return check_side_by_side(targets, options, note)
+    return check_side_by_side(targets, options, note, ahead)
 
 
 def check_side_by_side(
-    targets: list[str], options: dict[str, Any], note: Listener = lambda _: None
+    targets: list[str], options: dict[str, Any], note: Listener, ahead: dict[str, Report]
 ) -> Generator[Report, None, None]:
     """Processes, because the rules meter CPU time and one repo may take its process down."""
     waiting = deque(targets)
     reopens = SPAWN.RawArray("d", len(QUOTAS))
     while waiting:
-        running: deque[Future[Report]] = deque()
+        running: deque[tuple[str, Future[Report]]] = deque()
         try:
             with _pool(min(len(waiting), limits.FLEET_PROCESSES), reopens) as pool:
                 while waiting:
                     while len(running) < min(len(waiting), AHEAD):
-                        running.append(pool.submit(_check_in_worker, waiting[len(running)], options))
-                    while not wait([running[0]], timeout=1).done:
+                        target = waiting[len(running)]
+                        running.append((target, _submit(pool, target, options)))
+                    while not wait([running[0][1]], timeout=1).done:
                         if (left := Pace(reopens).left()) > 1:
                             note(f"waiting {left:.0f} s for the rate limit")
-                    yield running.popleft().result()
+                    yield running.popleft()[1].result()
                     waiting.popleft()
         except BrokenExecutor:
             yield _check_alone(waiting.popleft(), options, reopens)
+        except (GeneratorExit, KeyboardInterrupt):
+            ahead |= {target: job.result() for target, job in running if job.done() and not job.exception()}
+            raise
 
 
 def _one_by_one(checker: Checker, targets: list[str], options: dict[str, Any]) -> Generator[Report, None, None]:
@@ -74,9 +79,20 @@ def _check_one_of_many(checker: Checker, target: str, options: dict[str, Any]) -
 def _check_alone(target: str, options: dict[str, Any], reopens: Moments) -> Report:
     try:
         with _pool(1, reopens) as pool:
-            return pool.submit(_check_in_worker, target, options).result()
+            return _submit(pool, target, options).result()
     except BrokenExecutor:
         return unread(target, "the process that checked it died, perhaps for lack of memory")
+
+
+def _submit(pool: ProcessPoolExecutor, target: str, options: dict[str, Any]) -> Future[Report]:
+    """A worker that this starts inherits the mask, so Ctrl-C cannot hit it before it has begun to ignore that."""
+    if sys.platform == "win32":
+        return pool.submit(_check_in_worker, target, options)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return pool.submit(_check_in_worker, target, options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

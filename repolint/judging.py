@@ -18,7 +18,7 @@ from repolint.request import Depth
 from repolint.rulebook import all_rules
 from repolint.settings import Settings
 from repolint.sources.subfolder import Subfolder
-from repolint.sources.target import MODELSCOPE, Target
+from repolint.sources.target import CREDENTIALS, MODELSCOPE, Target
 from repolint.vocabulary import Finding, ReadError, Severity, Skip, Source, Tier, UsageError, Verdict
 from repolint.wording import listed, redacted
 
@@ -74,6 +74,8 @@ class Judge:
         _note_withheld(repo, source, outcome)
         name = target.repo_id or target.typed
         mark = inheritance(repo, self.settings, outcome)
+        if outcome.troubles:
+            self.opened.clear()  # a source remembers its failed reads, and the next target deserves a new try
         findings = [self.revise(mark(item, to_finding(item, repo, name, target.subfolder))) for item in outcome.raised]
         failing = (Severity.ERROR, Severity.WARNING) if self.settings.strict else (Severity.ERROR,)
         verdict = Verdict.INCOMPLETE if outcome.troubles else Verdict.PASS
@@ -132,7 +134,7 @@ def unread(target: str, reason: str, is_folder: bool = False) -> Report:
     """The report on a target that could not be looked at."""
     skip = Skip("the whole repo", redacted(reason))
     source = "folder" if is_folder else "modelscope" if target.startswith(MODELSCOPE) else "hub"
-    return Report(target=target, verdict=Verdict.INCOMPLETE, source=source, skipped=(skip,))
+    return Report(target=CREDENTIALS.sub(r"\1", target), verdict=Verdict.INCOMPLETE, source=source, skipped=(skip,))
 
 
 def _verdict_for(consumer: str, findings: list[Finding], otherwise: Verdict) -> Verdict:

@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from repolint import fleet, limits, target_list
+from repolint.api import Checker
 from repolint.cli import main
 from tests.support.fixtures import fixture
 from tests.support.hub import HUB
@@ -41,7 +42,14 @@ def test_whole_organisation_with_a_summary():
 
 
 @pytest.mark.parametrize(
-    "arguments", [["nobody/*"], [".", "--shard", "0/2"], [".", "--shard", "x"], ["--targets-from", "absent.txt"]]
+    "arguments",
+    [
+        ["nobody/*"],
+        [".", "--shard", "0/2"],
+        [".", "--shard", "x"],
+        ["--targets-from", "absent.txt"],
+        [".", "--shard", "1/1", "--against", "acme/absent"],
+    ],
 )
 def test_wrong_usage(arguments):
     assert check(*arguments).exit_code == 2
@@ -102,7 +110,7 @@ def test_repo_that_takes_its_process_down_stops_no_other():
 
     others = set(multiprocessing.active_children())
     names = [HUB.host(BERT, fault=kill).id, HUB.host(BERT).id]
-    assert [report.verdict for report in fleet.check_side_by_side(names, {})] == ["incomplete", "pass"]
+    assert [report.verdict for report in fleet.check_side_by_side(names, {}, print, {})] == ["incomplete", "pass"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
@@ -117,3 +125,64 @@ def test_ctrl_c_prints_what_is_known():
         output = process.communicate()[0]
     over.set()
     assert (process.returncode, verdicts(output)) == (130, {"slow/a": "pass", "slow/b": "incomplete"})
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_ctrl_c_keeps_the_reports_behind_a_slow_repo():
+    reached, over = threading.Event(), threading.Event()
+    HUB.host(BERT, "queue/a", fault=lambda _: over.wait(60))
+    for name in "bcde":
+        HUB.host(BERT.without("config.json"), f"queue/{name}")
+    HUB.host(BERT, "queue/f", fault=lambda _: reached.set() or over.wait(60))
+    start = "from repolint import cli, limits; limits.FLEET_PROCESSES = 2; cli.main()"
+    with subprocess.Popen([sys.executable, "-c", start, "check", "queue/*"], stdout=subprocess.PIPE) as process:
+        assert reached.wait(60)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate()[0].decode()
+    over.set()
+    assert (process.returncode, "FAIL        queue/b: 1 error" in output) == (130, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("more", [[], ["--shard", "1/1"]], ids=["alone", "fleet"])
+def test_output_that_cannot_be_written_is_no_verdict(more, tmp_path):
+    command = [sys.executable, "-m", "repolint", "check", BERT.write(tmp_path), *more]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe, open("/dev/full", "wb") as full:
+        ends = [subprocess.run(command, stdout=stream, stderr=subprocess.PIPE) for stream in (pipe, full)]
+    assert [(end.returncode, end.stderr.count(b"\n")) for end in ends] == [(141, 0), (2, 1)]
+
+
+def test_trouble_with_a_shared_base_does_not_outlast_one_target():
+    base = HUB.host(BERT, fault=lambda request: request.route == "file" and request.reply(403))
+    target = HUB.host(BERT).id
+    with Checker() as checker:
+        assert checker.check(target, against=base.id).verdict == "incomplete"
+        base.fault = None
+        assert checker.check(target, against=base.id).verdict == "pass"
+
+
+def test_bases_of_earlier_targets_are_let_go():
+    with Checker() as checker:
+        for _ in range(3):
+            checker.check(HUB.host(BERT).id, against="@main")
+        assert len(checker._bases) == 1
+
+
+def test_markdown_starts_with_the_totals():
+    HUB.host(BERT, "totals/fine")
+    HUB.host(BERT.without("config.json"), "totals/broken")
+    lines = check("totals/*", "--format", "markdown").stdout.splitlines()
+    assert (lines[0], lines[4]) == ("**2 targets: 1 passed, 1 failed.**", "| ` missing-config ` | error | 1 |")
+
+
+@pytest.mark.parametrize("form", ["text", "github", "markdown"])
+def test_an_empty_shard_says_so(form):
+    result = check("acme/absent", "--shard", "1/999", "--format", form)
+    assert (result.exit_code, "nothing to check" in result.stdout) == (0, True)
+
+
+def test_a_password_in_a_list_is_not_repeated(tmp_path):
+    (tmp_path / "list").write_text("https://me:secret@huggingface.co/datasets/a/b")
+    assert "secret" not in check("--targets-from", tmp_path / "list", "--format", "json").stdout

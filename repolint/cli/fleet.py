@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from repolint import fleet, target_list
+from repolint.against import require_base
 from repolint.api import Checker
 from repolint.cli.options import Output
 from repolint.cli.terminal import INTERRUPTED, StatusLine, emit_pieces, status_of, text_renderer
@@ -59,23 +60,27 @@ class Fleet:
         self._options, self._status = options, StatusLine()
         self._checker = Checker(self._status.step, self._status.announce)
         self._checker.judge(None, **{name: value for name, value in options.items() if name not in ABOUT_THE_PLACE})
+        if options["against"] is not None:
+            require_base(options["against"])
         names, self._troubles = target_list.expanded(targets)
         self._names = target_list.share_of(names, shard)
         self.verdicts: Counter[Verdict] = Counter()
         self.was_interrupted = False
 
-    def __iter__(self) -> Iterator[Report]:
-        for report in chain(self._troubles, self._checked()):
-            self.verdicts[report.verdict] += 1
-            yield report
+    def __iter__(self) -> Generator[Report, None, None]:
+        with closing(self._checked()) as checked:
+            for report in chain(self._troubles, checked):
+                self.verdicts[report.verdict] += 1
+                yield report
 
     @property
     def exit_status(self) -> int:
         return INTERRUPTED if self.was_interrupted else status_of(self.verdicts)
 
-    def _checked(self) -> Iterator[Report]:
+    def _checked(self) -> Generator[Report, None, None]:
         done, total = 0, len(self._names)
-        reports = fleet.check_all(self._checker, self._names, self._options, self._status.step)
+        ahead: dict[str, Report] = {}
+        reports = fleet.check_all(self._checker, self._names, self._options, self._status.step, ahead)
         try:
             with self._checker, closing(reports):
                 while done < total:
@@ -87,30 +92,31 @@ class Fleet:
                         yield report
         except KeyboardInterrupt:
             self.was_interrupted = True
-            click.echo(f"\ninterrupted after {done:,} of {count(total, 'target')}", err=True)
-        yield from (unread(name, NOT_REACHED) for name in self._names[done:])
+            click.echo(f"\ninterrupted after {done + len(ahead):,} of {count(total, 'target')}", err=True)
+        yield from (ahead.get(name) or unread(name, NOT_REACHED) for name in self._names[done:])
 
 
-def print_fleet(reports: Fleet, output: Output) -> None:
+def print_fleet(whole: Fleet, output: Output) -> None:
     """Text and JSON are written as the reports come, so that memory stays flat."""
-    if output.form == "json":
-        from repolint.report.json import json_pieces
+    with closing(iter(whole)) as reports:  # the workers must stop when the reader does
+        if output.form == "json":
+            from repolint.report.json import json_pieces
 
-        emit_pieces(json_pieces(reports), output.file)
-    elif output.form == "text":
-        emit_pieces(_text(reports, output), output.file)
-    else:
-        output.write(list(reports))
+            emit_pieces(json_pieces(reports), output.file)
+        elif output.form == "text":
+            emit_pieces(_text(reports, whole.verdicts, output), output.file)
+        else:
+            output.write(list(reports))
 
 
-def _text(reports: Fleet, output: Output) -> Iterator[str]:
+def _text(reports: Iterable[Report], verdicts: Counter[Verdict], output: Output) -> Iterator[str]:
     renderer, summary = text_renderer(output.verbose, to_file=output.file is not None), Summary()
     for report in reports:
-        if not reports.was_interrupted:
+        if all(skip.reason != NOT_REACHED for skip in report.skipped):
             summary.add(report)
             if output.verbose or report.verdict is not Verdict.PASS or report.warnings:
                 yield f"{renderer.report(report)}\n"
-    yield f"{summary}{renderer.summary(reports.verdicts.elements())}"
+    yield f"{summary}{renderer.summary(verdicts.elements())}"
 
 
 @contextmanager

@@ -89,8 +89,8 @@ class Output(NamedTuple):
             return render_markdown(reports, self.verbose)
         renderer = text_renderer(self.verbose, to_file=self.file is not None)
         text = "\n".join(map(renderer.report, reports))
-        if len(reports) > 1:
-            text += f"\n{renderer.summary(report.verdict for report in reports)}"
+        if len(reports) != 1:
+            text += "\n" * bool(reports) + renderer.summary(report.verdict for report in reports)
         if self.form == "github":
             from repolint.report.github import render_github
 

@@ -19,6 +19,7 @@ from repolint.wording import redacted
 WRONG_USAGE = 2
 INCOMPLETE = 3
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 LOG_SECONDS = 15
 
 
@@ -65,15 +66,26 @@ def emit(text: str, file: Path | None = None) -> None:
 
 def emit_pieces(pieces: Iterable[str], file: Path | None = None) -> None:
     if file is None:
-        encoding = sys.stdout.encoding or "utf-8"
         for text in pieces:
-            click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+            _print(text)
         return
     try:
         with file.open("w", encoding="utf-8", errors="backslashreplace") as stream:
             stream.writelines(pieces)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+    except OSError as error:
+        # Neither may end in status 1, which says that the repo has errors, nor fail again in the last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise SystemExit(PIPE_CLOSED) from None
+        raise UsageError(f"cannot write to stdout: {error.strerror}") from None
 
 
 class StatusLine:

@@ -1,12 +1,15 @@
 """`--format markdown`: for a job summary or a comment."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from repolint.report import Report
 from repolint.report.plain import plain
 from repolint.report.tables import Table, grid, memory, runs, shown_findings, tally
-from repolint.vocabulary import Finding
+from repolint.report.text import TextRenderer
+from repolint.vocabulary import Finding, Severity
 
 MOST_BYTES = 1_000_000  # GitHub refuses a step's summary beyond 1 MiB
 LONGEST_TEXT = 500
@@ -15,7 +18,8 @@ LONGEST_TEXT = 500
 def render_markdown(reports: Sequence[Report], verbose: bool = False) -> str:
     blocks, room = [], MOST_BYTES
     ordered = sorted(reports, key=lambda report: report.verdict == "pass")
-    for block in (block for report in ordered for block in _blocks(report, verbose)):
+    each = (block for report in ordered for block in _blocks(report, verbose))
+    for block in chain(_overview(reports) if len(reports) != 1 else (), each):
         if (room := room - len(block.encode()) - 2) < 0:
             blocks.append("**The rest is left out: the report is too long.**")
             break
@@ -30,6 +34,15 @@ def code(text: str, in_table: bool = False) -> str:
     if in_table:
         text = text.replace("\\", "\u29f5").replace("|", "\\|")  # a backslash could undo the pipe's escape
     return f"{fence} {text} {fence}"
+
+
+def _overview(reports: Sequence[Report]) -> Iterator[str]:
+    """It comes first, since the rest may be cut."""
+    yield f"**{TextRenderer(None, False, False).summary(report.verdict for report in reports).strip()}**"
+    rules = Counter(pair for report in reports for pair in {(item.severity, item.rule) for item in report.findings})
+    rows = sorted((severity, -repos, rule) for (severity, rule), repos in rules.items() if severity != Severity.INFO)
+    if rows:
+        yield _table([["rule", "severity", "repos"], *([rule, level, f"{-repos:,}"] for level, repos, rule in rows)])
 
 
 def _blocks(report: Report, verbose: bool) -> Iterator[str]:

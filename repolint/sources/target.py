@@ -94,6 +94,8 @@ def _local(typed: str) -> Target | None:
 
 def _remote(typed: str) -> Target:
     address = typed.strip()
+    if "*" in address and not (address.startswith(MODELSCOPE) or PATTERN.fullmatch(address)):
+        raise TargetNotFound(f"there is no folder {typed}; a pattern has the form 'org/*', and takes --revision")
     if address.partition("/")[0] in HUB_HOSTS:
         address = f"https://{address}"
     if on_modelscope := address.startswith(MODELSCOPE):
