@@ -47,7 +47,7 @@ outputs:
     description: The number of warnings.
     value: ${{ steps.check.outputs.warnings }}
   commit:
-    description: The commit that the upload made, or else the Hub commit that was checked.
+    description: The commit that the upload made, or else the Hub commit of a lone target.
     value: ${{ steps.check.outputs.commit }}
   sarif-file:
     description: The path of the SARIF report.

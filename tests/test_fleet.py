@@ -186,3 +186,11 @@ def test_an_empty_shard_says_so(form):
 def test_a_password_in_a_list_is_not_repeated(tmp_path):
     (tmp_path / "list").write_text("https://me:secret@huggingface.co/datasets/a/b")
     assert "secret" not in check("--targets-from", tmp_path / "list", "--format", "json").stdout
+
+
+def test_the_action_takes_a_pattern(tmp_path):
+    HUB.host(BERT, "acted/fine")
+    HUB.host(BERT.without("config.json"), "acted/broken")
+    env = {"REPOLINT_TARGET": "acted/*", "RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "out")}
+    assert CliRunner().invoke(main, ["github-action"], env=env | {"GITHUB_STEP_SUMMARY": None}).exit_code == 1
+    assert (tmp_path / "out").read_text().startswith("verdict=fail\nerrors=1\nwarnings=0\ncommit=\n")

@@ -41,7 +41,7 @@ def github_action() -> None:
         options = check.make_context("check", arguments).params
         output = Output.taken_from(options)
         reports = _check([*targets, *options.pop("targets")], options)
-        status, commit = exit_status(reports), (reports[0].revision or "") if reports else ""
+        status, commit = exit_status(reports), (reports[0].revision or "") if len(reports) == 1 else ""
     emit(Output("github", None, output.verbose).render(reports))
     if closing:
         emit(command("error" if status else "notice", [closing], title="upload") + "\n")

@@ -88,7 +88,10 @@ class ModelScope(Remote):
 
     def _rows(self, folder: str, recursive: bool) -> list[dict[str, Any]]:
         query = {"Revision": self._branch, "Recursive": recursive} | ({"Root": folder} if folder else {})
-        return list(self._client.json(f"{self._api}/files?{urlencode(query)}")[0]["Data"]["Files"] or ())
+        reply, _ = self._client.json(f"{self._api}/files?{urlencode(query)}")
+        if reply.get("Success") is False:  # a failure can come with the status 200
+            raise ReadError(f"ModelScope could not list the files of {self._client.repo_id}")
+        return list(reply["Data"]["Files"] or ())
 
 
 def _entry(row: dict[str, Any]) -> Entry:

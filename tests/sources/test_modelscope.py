@@ -117,3 +117,9 @@ def test_smoke_downloads_the_weights():
 def test_an_endpoint_that_is_no_address(monkeypatch):
     monkeypatch.setenv("MODELSCOPE_ENDPOINT", "ftp://127.0.0.1")
     assert "MODELSCOPE_ENDPOINT must be" in repolint.check("ms://acme/model").skipped[0].reason
+
+
+def test_a_failed_listing_is_no_empty_repo():
+    failure = {"Code": 500, "Success": False, "Data": {"Files": None}}
+    hosted = MODELSCOPE.host(fixture("gpt2"), fault=lambda request: request.reply(200, failure))
+    assert check(hosted).verdict == "incomplete"
