@@ -194,3 +194,21 @@ def test_the_action_takes_a_pattern(tmp_path):
     env = {"REPOLINT_TARGET": "acted/*", "RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "out")}
     assert CliRunner().invoke(main, ["github-action"], env=env | {"GITHUB_STEP_SUMMARY": None}).exit_code == 1
     assert (tmp_path / "out").read_text().startswith("verdict=fail\nerrors=1\nwarnings=0\ncommit=\n")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_ctrl_c_does_not_wait_for_stalled_reads():
+    reached, over = threading.Event(), threading.Event()
+
+    def stall(request):
+        return request.path.endswith(".safetensors") and (reached.set() or over.wait())
+
+    hosted = HUB.host(fixture("llama-sharded"), fault=stall)
+    start = "from repolint import cli, limits; limits.HUB_TIMEOUT_SECONDS = 9999; cli.main()"
+    with subprocess.Popen([sys.executable, "-c", start, "check", hosted.id]) as process:
+        try:
+            assert reached.wait(60)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            over.set()

@@ -1,9 +1,10 @@
 """A repo on a server, read by byte range: side by side, once, and through the user's cache."""
 
 import re
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from threading import Thread
 
 import httpx2
 
@@ -48,11 +49,7 @@ class Remote:
         if len(wanted) == 1:
             attempt(wanted[0])
         elif wanted:
-            pool = ThreadPoolExecutor(limits.HUB_CONNECTIONS)
-            try:
-                list(pool.map(attempt, wanted))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
+            _side_by_side(attempt, wanted)
         if self._cache and fresh:
             if not (self._is_open or self._failed):
                 fresh[self._access_key], self._is_open = b"", True
@@ -130,3 +127,31 @@ class Remote:
         if must_measure and len(data) > end:
             raise resized
         return bytes(data[skip : skip + span.length])
+
+
+def _side_by_side(work: Callable[[Span], None], spans: list[Span]) -> None:
+    """In daemon threads: an executor's would keep the process alive after Ctrl-C until a stalled server times out."""
+    waiting = deque(spans)
+    crashes: list[Exception] = []
+
+    def drain() -> None:
+        while not crashes:
+            try:
+                span = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                work(span)
+            except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
+                crashes.append(error)
+
+    threads = [Thread(target=drain, daemon=True) for _ in spans[: limits.HUB_CONNECTIONS]]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()
+    if crashes:
+        raise crashes[0]
