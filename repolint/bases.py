@@ -12,7 +12,7 @@ from repolint.runtime.job import Subject
 from repolint.runtime.staging import Staging
 from repolint.sources.subfolder import Subfolder
 from repolint.sources.target import HUB_ID, Target, open_source, parse_target
-from repolint.vocabulary import ReadError, Skip, TargetNotFound, Unreachable
+from repolint.vocabulary import ReadError, ServerFault, Skip, TargetNotFound
 
 
 class Base(NamedTuple):
@@ -46,7 +46,7 @@ def stage_bases(
             found[entry] = base
             continue
         found[entry] = skip = Skip(f"{entry} against {target.typed}", str(base))
-        if isinstance(base, Unreachable):
+        if isinstance(base, ServerFault):
             outcome.troubles.append(skip)
     return found
 
@@ -69,7 +69,7 @@ def _stage(target: Target, root: Path, depth: Depth) -> Base | ReadError:
         repo.prefetch()
         staging = Staging(repo, depth.trust_remote_code)
         subject = staging.subject(root, target.typed)
-    except Unreachable as error:
+    except ServerFault as error:
         return error
     except (ReadError, TargetNotFound) as error:
         if depth.base and isinstance(error, TargetNotFound):

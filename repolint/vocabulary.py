@@ -41,7 +41,7 @@ class ReadError(Exception):
     """Trouble on our side, such as the network, a permission or a limit. It makes a report incomplete."""
 
 
-class Unreachable(ReadError):
+class ServerFault(ReadError):
     """A server's fault or rate limit outlasted the retries. Unlike a refusal, it says nothing about the repo."""
 
 

@@ -4,6 +4,8 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx2
@@ -11,11 +13,12 @@ import httpx2
 from repolint import limits
 from repolint.sources.pace import Pace
 from repolint.version import __version__
-from repolint.vocabulary import ReadError, Unreachable
+from repolint.vocabulary import ReadError, ServerFault
 from repolint.wording import size
 
 Result = TypeVar("Result")
 TRANSIENT = {408, 429, 500, 502, 503, 504}
+LONGEST_ADVICE = 10**8  # seconds
 
 
 class ShortReply(Exception):
@@ -50,6 +53,7 @@ class Client:
         failures = stalls = throttles = 0
         while True:
             self._await_turn(quota)
+            kind: type[ReadError] = ServerFault
             try:
                 with self._session.stream("GET", url, headers=headers, timeout=limits.HUB_TIMEOUT_SECONDS) as reply:
                     if advised := self._advised_wait(reply):
@@ -66,11 +70,13 @@ class Client:
                         if advised and (throttles := throttles + 1) < limits.HUB_THROTTLES:
                             continue
             except (httpx2.HTTPError, httpx2.InvalidURL, ShortReply) as error:
+                if isinstance(error, httpx2.ConnectError):
+                    kind = ReadError  # no network is like offline mode
                 stalls += isinstance(error, httpx2.TimeoutException)
                 trouble = f"cannot reach {self.host} at {httpx2.URL(self.endpoint).host}: {_cause(error)}"
             failures += 1
             if failures == limits.HUB_ATTEMPTS or stalls == limits.HUB_STALLS or throttles == limits.HUB_THROTTLES:
-                self._refusal = Unreachable(trouble)
+                self._refusal = kind(trouble)
                 raise self._refusal
             time.sleep(limits.HUB_BACKOFF_SECONDS * 2 ** (failures - 1))
 
@@ -95,7 +101,7 @@ class Client:
     def _await_turn(self, quota: int) -> None:
         if not self._refusal and (wait := self._pace.left(quota)) > 0:
             if wait > self._pace.patience:
-                raise Unreachable(self._rate_limited(wait))
+                raise ServerFault(self._rate_limited(wait))
             time.sleep(wait)
         if self._refusal:
             raise self._refusal
@@ -108,8 +114,13 @@ class Client:
         return ReadError(f"{self._answered(reply)} for {self.repo_id}")
 
     def _advised_wait(self, reply: httpx2.Response) -> float | None:
-        after = reply.headers.get("Retry-After", "")
-        return float(after) if reply.status_code in (429, 503) and after.isdecimal() and len(after) < 9 else None
+        after = reply.headers.get("Retry-After", "") if reply.status_code in (429, 503) else ""
+        if after.isdecimal():
+            return min(float(after), LONGEST_ADVICE)
+        try:
+            return max(0, parsedate_to_datetime(after).timestamp() - datetime.now().timestamp())
+        except (OverflowError, ValueError):
+            return None
 
     def _answered(self, reply: httpx2.Response) -> str:
         return f"{self.host} answered {reply.status_code} {httpx2.codes.get_reason_phrase(reply.status_code)}".strip()

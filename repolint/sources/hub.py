@@ -11,7 +11,7 @@ from repolint import limits
 from repolint.sources.content_cache import ContentCache
 from repolint.sources.hub_client import HubClient
 from repolint.sources.remote import Remote
-from repolint.vocabulary import Entry, ReadError, TargetNotFound, Unreachable
+from repolint.vocabulary import Entry, ReadError, ServerFault, TargetNotFound
 
 TRUSTED_SIBLINGS = 1000  # the Hub may cut a longer list short without saying so
 
@@ -38,7 +38,7 @@ class Hub(Remote):
         client = HubClient(self._client.repo_id)  # its own, so that a refusal here does not stop the reads
         try:
             return [str(branch["name"]) for branch in client.json(f"{self._api}/refs")[0]["branches"]]
-        except Unreachable:
+        except ServerFault:
             raise
         except (LookupError, ReadError, TargetNotFound, TypeError):  # mirrors need not list them
             return None

@@ -9,7 +9,7 @@ from huggingface_hub import constants, get_session
 from huggingface_hub.utils import get_token_to_send, parse_ratelimit_headers
 
 from repolint.sources import pace
-from repolint.sources.client import Client
+from repolint.sources.client import LONGEST_ADVICE, Client
 from repolint.vocabulary import ReadError, TargetNotFound
 
 
@@ -28,7 +28,7 @@ class HubClient(Client):
         # A file comes from a CDN, so the Hub's word on the quota is in the redirect.
         for quota in (parse_ratelimit_headers(step.headers) for step in (*reply.history, reply)):
             if quota and quota.remaining == 0:
-                return float(min(quota.reset_in_seconds, 10**8))
+                return float(min(quota.reset_in_seconds, LONGEST_ADVICE))
         return super()._advised_wait(reply)
 
     def _refused(self, reply: httpx2.Response) -> Exception:

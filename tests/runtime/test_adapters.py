@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from tests.support.checking import found, only, report
@@ -66,6 +68,15 @@ def test_base_behind_a_failing_server_is_no_pass():
     base = HUB.host(fixture("gpt2"), fault=lambda request: request.reply(429, Retry_After=200))
     repo = fixture("lora").with_json("adapter_config.json", base_model_name_or_path=base.id)
     assert report(repo, deep=True).verdict == "incomplete"
+
+
+def test_base_with_no_network_is_not_checked(monkeypatch):
+    with socket.socket() as unserved:
+        unserved.bind(("127.0.0.1", 0))
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{unserved.getsockname()[1]}")
+        monkeypatch.setattr("repolint.limits.HUB_ATTEMPTS", 1)
+        result = report(fixture("lora").with_json("adapter_config.json", base_model_name_or_path="a/b"), deep=True)
+    assert (result.verdict, "out of reach: cannot reach" in result.skipped[0].reason) == ("pass", True)
 
 
 def test_base_option_takes_a_folder(tmp_path):

@@ -13,7 +13,7 @@ import repolint
 from repolint import limits
 from repolint.sources import client, hub
 from repolint.sources.hub import Hub
-from repolint.vocabulary import ReadError, Span, TargetNotFound, Unreachable
+from repolint.vocabulary import ReadError, ServerFault, Span, TargetNotFound
 from tests.support.fixtures import fixture
 from tests.support.hub import HUB, LoopbackHub
 
@@ -176,6 +176,7 @@ REFUSALS = {
     "allowance": status(429, X_Error_Code="EgressLimitReached"),
     "rate limit is reached; try again in 200 s": status(429, RateLimit='"api";r=0;t=200'),
     "rate limit is reached; try again in 90 s": status(429, RateLimit='"api";r=5;t=200', Retry_After=90),
+    "rate limit is reached; try again in ": status(429, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT"),
     "answered 503": status(503),
     "answered 403": status(403),
     "cannot reach the Hub": hang_up,
@@ -294,7 +295,7 @@ def test_a_server_that_ignores_ranges(monkeypatch):
 
 def test_trouble_with_the_branches_spoils_nothing_else():
     hub = Hub(HUB.host({"a.bin": DATA}, fault=on("refs", status(429, Retry_After=200))).id, None)
-    with pytest.raises(Unreachable):
+    with pytest.raises(ServerFault):
         hub.branches()
     assert hub.read(SPAN) == PART
 
