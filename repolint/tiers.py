@@ -8,6 +8,7 @@ from repolint import limits
 from repolint.bases import Base, stage_bases
 from repolint.catalog import Role
 from repolint.engine import Outcome, Raised, run_rules
+from repolint.own_code import settle_code
 from repolint.repo.checkpoint import Checkpoint
 from repolint.repo.lora import loras
 from repolint.repo.model import Repo
@@ -75,6 +76,7 @@ class RealLoad:
         repo, errors = self.repo, self._errors()
         staging = Staging(repo, self.depth.trust_remote_code, lambda part, weights: _breaks(errors, part, weights))
         subject = staging.subject(folder / "repo")
+        self.outcome.skipped += settle_code(repo, self.target, folder / "repo", self.depth.trust_remote_code)
         subject.whole &= all(_spares_a_load(repo, item) for item in errors)
         broken = {item.place.path for item in errors}
         subject.loras = [

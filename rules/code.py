@@ -9,6 +9,7 @@ from repolint.repo.code import Code, code_of
 from repolint.repo.code_findings import Results, once, problem_of
 from repolint.repo.code_imports import BrokenImport, Why, broken_imports, demands
 from repolint.repo.code_references import Reference, Via
+from repolint.repo.kind import Kind
 from repolint.repo.model import Repo
 from repolint.vocabulary import Location, Problem, Route, Severity, Skip, rule
 from repolint.wording import closest, count, did_you_mean, listed, shown
@@ -55,6 +56,24 @@ def _find_again(repo: Repo, path: str) -> str:
     sources = [other for other in repo.files if other.endswith(".py")]
     twin = next((other for other in sources if name_of(other).lower() == name_of(path).lower()), None)
     return f"upload {path}" + (f" (the repo has {twin})" if twin else "")
+
+
+@rule(Severity.ERROR)
+def unmapped_config_class(repo: Repo) -> Results:
+    """auto_map names a model of the repo's own, but not the config class that the Auto classes load first."""
+    code = code_of(repo)
+    for part in repo.parts_of(Role.TRANSFORMERS_MODEL):
+        models = [item for item in code.of(part) if item.is_transformers_model and item.essential]
+        if not models or not (config := part.config) or "AutoConfig" in config.mapping("auto_map"):
+            continue
+        model_type, modules = config.string("model_type"), code.modules(models[0])
+        is_own = model_type and any(f"{q}{model_type}{q}" in module.text for module in modules for q in "'\"")
+        # A package, or code that users import first, may register the type.
+        certain = bool(is_own) and not any("AutoConfig.register" in module.text for module in modules)
+        message = f"auto_map has no AutoConfig, and transformers has no model type {shown(config.get('model_type'))}"
+        remedy = 'add "AutoConfig": "module.Class" for the model\'s config class'
+        certain = certain and repo.kind is Kind.TRANSFORMERS_MODEL
+        yield problem_of(repo, models[0], message, config.at("auto_map"), remedy, certain=certain)
 
 
 @rule(Severity.ERROR)

@@ -36,6 +36,12 @@ def _misfit(
     return Problem(message, at, help, evidence, [CALL] if sure else [], severity)
 
 
+def _idle_encoders(repo: Repo) -> list[str]:
+    """Those that the index lists and the pipeline's class does not take."""
+    taken = {part.name for part in repo.parts}
+    return [name for name in (TWO, THREE) if is_listed(repo, name) and name not in taken]
+
+
 def _total(repo: Repo, sources: Sequence[tuple[str, str]]) -> int | None:
     sizes = [encoder_size(repo, name, field) for name, field in sources]
     return sum(filter(None, sizes)) if sizes and all(sizes) else None
@@ -53,16 +59,14 @@ def text_width_mismatch(repo: Repo) -> Iterator[Problem]:
     for denoiser in denoisers(repo):
         field, widths = context_widths(denoiser.config, wired.context)
         if other := next((item for item in widths if type(item) is int and item != width), None):
-            left_out = len(names) < len(wired.encoders) and other > width
-            yield _misfit(
-                repo,
-                f"the {denoiser.name} reads text of width {other}, and gets {width} from {listed(names)}",
-                denoiser.config.at(field),
-                f"add the {ONE}, or say in the card that users must pass one"
-                if left_out
-                else f"ship the text encoder that the {denoiser.name} was trained with",
-                sure=not left_out,
-            )
+            message = f"the {denoiser.name} reads text of width {other}, and gets {width} from {listed(names)}"
+            at, remedy = denoiser.config.at(field), f"ship the text encoder that the {denoiser.name} was trained with"
+            if left_out := len(names) < len(wired.encoders) and other > width:
+                remedy = f"add the {ONE}, or say in the card that users must pass one"
+            elif repo.pipeline and (idle := _idle_encoders(repo)):
+                at = repo.pipeline.index.at("_class_name")
+                remedy = f"this class takes no {listed(idle, last='or')}; name the pipeline that saved these components"
+            yield _misfit(repo, message, at, remedy, sure=not left_out)._replace(component=denoiser.name)
             return
     joined = _total(repo, [(ONE, "hidden_size"), (TWO, "hidden_size")]) if names == [THREE] else None
     if joined and joined > width:
@@ -89,7 +93,8 @@ def pooled_width_mismatch(repo: Repo) -> Iterator[Problem]:
             adds_sizes = config.get("addition_embed_type") == "text_time"
             if adds_sizes and wired.encoders == (ONE,):
                 message = f"the {denoiser.name} needs a pooled text embedding, which this pipeline does not pass"
-                yield _misfit(repo, message, config.at("addition_embed_type"), "name an SDXL pipeline in the index")
+                problem = _misfit(repo, message, repo.pipeline.index.at("_class_name"), "name an SDXL pipeline")
+                yield problem._replace(component=denoiser.name)
             step = config.integer("addition_time_embed_dim")
             if not (adds_sizes and step and width) or encoder_size(repo, ONE, "projection_dim"):
                 continue

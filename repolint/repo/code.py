@@ -76,6 +76,11 @@ class Code:
         """The classes of the repo's own that a part may be loaded with."""
         return [reference for reference in self.references if reference.component == part.name]
 
+    def is_leftover(self, reference: Reference) -> bool:
+        """Its file is gone, and the library has a class of its own for the ordinary load."""
+        is_gone = reference.path is not None and reference.path not in self._files
+        return is_gone and not reference.essential and not self._repo.is_subfolder
+
     def modules(self, reference: Reference) -> list[Module]:
         """The files that come with a reference and parse, its own first."""
         paths = dict.fromkeys(path for run in self.runs if run.reference == reference for path in run.copy.paths)

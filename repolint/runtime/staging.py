@@ -115,7 +115,10 @@ class Staging:
 
     def _runs_own_code(self, part: Part) -> bool:
         """A built-in class of the same model type may be another architecture, so it is no stand-in for a model."""
-        return any(reference.essential or reference.is_transformers_model for reference in code_of(self._repo).of(part))
+        code = code_of(self._repo)
+        return any(
+            item.essential or (item.is_transformers_model and not code.is_leftover(item)) for item in code.of(part)
+        )
 
     def _is_headless(self) -> bool:
         modules = self._repo.files.json("modules.json") if self._repo.kind is Kind.SENTENCE_TRANSFORMER else None

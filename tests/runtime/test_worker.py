@@ -15,6 +15,7 @@ from repolint.api import Checker
 from repolint.runtime import worker
 from tests.support.checking import found, report
 from tests.support.fixtures import fixture
+from tests.support.hub import HUB
 
 pytestmark = pytest.mark.runtime
 TRUSTED = {"deep": True, "trust_remote_code": True}
@@ -25,6 +26,31 @@ def running(statements):
     repo = fixture("custom-model")
     path = repo.matching("modeling_*.py")[0]
     return repo.appended(path, f"\n{statements}\n")
+
+
+def test_code_in_another_repo_is_fetched_only_when_trusted():
+    whole = fixture("custom-model")
+    other = HUB.host({path: whole.bytes(path) for path in whole.matching("*.py")})
+    repo = whole.without("*.py")
+    for path, module in [
+        ("config.json", "configuration"),
+        ("config.json", "modeling"),
+        ("tokenizer_config.json", "tokenization"),
+    ]:
+        repo = repo.with_file(
+            path, repo.bytes(path).replace(f'"{module}_'.encode(), f'"{other.id}--{module}_'.encode())
+        )
+    assert (report(repo, deep=True).memory, other.requests) == ((), [])
+    result = report(repo, smoke=True, modes=["round-trip"], trust_remote_code=True)
+    assert (result.verdict, [run.outcome for run in result.runs]) == ("pass", ["pass", "pass"])
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_a_built_in_model_loads_past_code_that_is_gone(trust):
+    repo = fixture("llama").with_json("config.json", auto_map={"AutoConfig": "a.A", "AutoModelForCausalLM": "b.B"})
+    result = report(repo, deep=True, trust_remote_code=trust)
+    assert (result.verdict, {item.rule for item in result.warnings}) == ("pass", {"missing-code-file"})
+    assert result.memory
 
 
 def test_code_runs_only_when_trusted(tmp_path):
