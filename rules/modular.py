@@ -78,6 +78,9 @@ def local_component_source(repo: Repo) -> Iterator[Problem]:
         if leaves_folder(source) or source.startswith(("./", "~")):
             message = f"{key} is loaded from the local path {shown(source)}"
             yield Problem(message, index.at(key, 2, field), "write the id of the Hub repo that holds it", component=key)
+        elif leaves_folder(subfolder := index.string(key, 2, "subfolder") or ""):
+            message = f"{key} is loaded from the subfolder {shown(subfolder)}, which is outside its repo"
+            yield Problem(message, index.at(key, 2, "subfolder"), "name a folder inside that repo", component=key)
 
 
 def _index(repo: Repo) -> JsonFile | None:

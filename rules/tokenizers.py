@@ -7,6 +7,7 @@ from repolint.catalog import Role
 from repolint.formats import tokenizer_json
 from repolint.formats.vocabulary_file import is_binary
 from repolint.loading import tokenizer as loading
+from repolint.paths import leaves_folder
 from repolint.repo import task
 from repolint.repo.class_names import defining_file
 from repolint.repo.kind import Kind
@@ -191,6 +192,11 @@ def invalid_tokenizer_config(repo: Repo) -> Iterator[Problem]:
                     f"{keys[0]} {'holds' if keys[1:] else 'is'} {shown(file.get(*keys))}, which the loader refuses"
                 )
                 yield about(repo, tokenizer.part, message, file.at(*keys), f"write {wanted}")
+        config, key = tokenizer.config, "fast_tokenizer_files"
+        names = config.sequence(key) if config else []
+        if config and (away := [name for name in names if isinstance(name, str) and leaves_folder(name)]):
+            message = f"{key} names {shown(away[0])}, a path outside the repo"
+            yield about(repo, tokenizer.part, message, config.at(key), "name the file by its name alone", certain=False)
 
 
 @rule(Severity.ERROR, unless=["invalid-tokenizer-json", "wrong-component-type"])

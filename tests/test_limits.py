@@ -35,7 +35,7 @@ INCOMPLETE = {
     "slow text": (card_format, "SLOW_CHARACTERS", 99, lambda n: make.card("]" * n), 99, 100, "longer than the limit"),
     "base 60": (card_format, "MOST_COLONS", 9, lambda n: make.card("a: 1" + ":1" * n), 9, 10, "9 colons"),
     "code": (limits, "CODE_BYTES", 9000, lambda n: make.code("#" * n), 1, 9000, "for code"),
-    "words": (limits, "CODE_WORDS", 5000, lambda n: make.modules(n, "a\n" * 1000), 2, 5, "5,000 words"),
+    "words": (limits, "CODE_WORDS", 5000, lambda n: make.modules(n, "a\n" * 500), 2, 5, "5,000 words"),
     "classes": (limits, "CODE_CLASSES", 20, classes, 10, 20, "20 Python classes"),
     "imports": (limits, "CODE_IMPORTS", 50, lambda n: make.code("import os\n" * n), 10, 50, "50 imported names"),
     "own imports": (limits, "CODE_MENTIONS", 20, lambda n: make.modules(n, ""), 10, 20, "20 imports of its own"),

@@ -163,7 +163,7 @@ class Code:
         from repolint.formats import python
 
         data = self._source(path)
-        self._words.spend(path, re.subn(rb"\w+|\S", b"", data)[1])
+        self._words.spend(path, sum(1 for _ in re.finditer(rb"\w+|\S|\n", data)))
         module = python.parse(path, data)
         self._classes.spend(path, module.class_statements)
         self._imports.spend(path, len(module.imports))

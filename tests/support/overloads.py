@@ -15,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 from repolint import limits
+from repolint.formats.card import SLOW_CHARACTERS, SLOW_NODES
 from tests.support.fixtures import fixture
 
 MEMORY, SECONDS = 10**9, 20
@@ -201,31 +202,35 @@ CASES = {
     "card-aliases": lambda: card("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))),
     "card-nested": lambda: card("a: " + "[" * 10**6),
     "card-values": lambda: card("tags:\n" + "- a\n" * (limits.YAML_NODES - 10)),
-    "card-values-broken": lambda: card("tags:\n" + "- a\n" * (limits.YAML_NODES - 10) + "]"),
-    "card-wrong-values": lambda: card("datasets:\n" + numbered("- a b{}\n", 90_000)),
-    "card-text-broken": lambda: card(filled(limits.CARD_BYTES - 100, " a\n", "a: b\n", "]")),
-    "card-base-60": lambda: card(filled(limits.CARD_BYTES - 100, ":1", "a: 1")),
+    "card-values-broken": lambda: card("tags:\n" + "- a\n" * (SLOW_NODES - 20) + "]"),
+    "card-values-slow": lambda: card("tags:\n" + "- a\n" * (SLOW_NODES - 20) + 'a: "\\ud83e\\udd17"'),
+    "card-text-broken": lambda: card(filled(SLOW_CHARACTERS - 100, " a\n", "a: b\n", "]")),
+    "card-base-60": lambda: card(filled(limits.YAML_BYTES - 100, ":1", "a: 1")),
+    "card-base-60-often": lambda: card(filled(limits.YAML_BYTES - 100, "- 1" + ":1" * 999 + "\n", "a:\n")),
     "card-blank-lines": lambda: with_files(LLAMA, {"README.md": "\n" * (limits.CARD_BYTES - 1)}),
     "code-past": lambda: code("#" * TEXT),
-    "code-dense": lambda: code(filled(limits.CODE_BYTES - 9000, "a\n")),
-    "code-usual": lambda: code(filled(limits.CODE_BYTES - 9000, fixture(CODE).text("head.py"))),
-    "code-imports": lambda: code(numbered("from .m{0} import a\n", 30_000)),
-    "code-classes": lambda: code("class C0: pass\n" + "".join(f"class C{n + 1}(C{n}): pass\n" for n in range(20_000))),
+    "code-dense": lambda: code("a\n" * (limits.CODE_WORDS // 2 - 5000)),
+    "code-denser": lambda: code(filled(limits.CODE_BYTES - 9000, "a\n")),
+    "code-imports": lambda: code(numbered("from .m{0} import a\n", 990) + "import a\n" * 8900),
+    "code-names": lambda: code(numbered("from .head import Clas{}\n", 9000)).appended(
+        "head.py", numbered("class Class{}: pass\n", 1900)
+    ),
+    "code-classes": lambda: code("class C0: pass\n" + "".join(f"class C{n + 1}(C{n}): pass\n" for n in range(1990))),
     "code-nested": lambda: code("a" + "+a" * 100_000),
     "code-files": lambda: modules(40, filled(300_000, "a\n")),
-    "code-chain": lambda: modules(5000, "from .modeling_wren import *\n"),
+    "code-chain": lambda: modules(490, "from .modeling_wren import *\n"),
     "template-past": lambda: template(filled(TEXT, "a\n")),
-    "template-dense": lambda: template(filled(200_000, "{{a~a}}")),
+    "template-dense": lambda: template("{{a~a}}" * 6600),
     "template-loop": lambda: template("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"),
     "template-growth": lambda: template("{{ 'a' * 10 ** 10 }}"),
-    "templates-dense": lambda: copies("additional_chat_templates/{}.jinja", filled(200_000, "{{a~a}}"), 31),
+    "templates-dense": lambda: copies("additional_chat_templates/{}.jinja", "{{a~a}}" * 6600, 31),
     "templates-slow": lambda: components(200, {"chat_template.jinja": LOOP}),
     "pattern": lambda: fixture("lora").with_json("adapter_config.json", target_modules=TANGLE),
     "pattern-long": lambda: fixture("lora").with_json(
         "adapter_config.json", target_modules=filled(10**5, "(?i:[ -\uffff])")
     ),
     "pattern-keys": lambda: fixture("lora").with_json(
-        "adapter_config.json", rank_pattern={f"{TANGLE}{number}": 4 for number in range(100_000)}
+        "adapter_config.json", rank_pattern={f"[ -\uffff]*{number}": 4 for number in range(100_000)}
     ),
     "ignore-list": lambda: ignoring([TANGLE]),
     "ignore-list-long": lambda: ignoring([f"(?i:[ -\uffff]){number}" * 50 for number in range(1000)]),
