@@ -9,7 +9,7 @@ from repolint.repo.model import Repo
 from repolint.vocabulary import Location, Problem, ReadError, Route, Severity, Skip
 
 Results = Iterator[Problem | Skip]
-MOST_RESULTS = 500
+MOST_RESULTS = 200
 
 
 def once(check: Callable[[Repo], Results]) -> Callable[[Repo], Results]:
