@@ -1,11 +1,13 @@
 """The words that every other room shares."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from repolint import limits
 from repolint.edits import Fix
 
 
@@ -183,8 +185,14 @@ def rule(severity: Severity, unless: Sequence[str] = (), tier: Tier = Tier.STATI
 
     def define(check: Check) -> Rule:
         name, family = check.__name__.replace("_", "-"), check.__module__.rpartition(".")[2].replace("_", "-")
-        return Rule(
-            name, family, severity, (check.__doc__ or "").strip().partition("\n")[0], check, tuple(unless), tier
-        )
+        summary = (check.__doc__ or "").strip().partition("\n")[0]
+        return Rule(name, family, severity, summary, partial(_bounded, check), tuple(unless), tier)
 
     return define
+
+
+def _bounded(check: Check, repo: Any) -> Iterator[Problem | Skip]:
+    for number, result in enumerate(check(repo)):
+        if number == limits.FINDINGS:
+            raise ReadError(f"a rule has more than the limit of {limits.FINDINGS:,} findings")
+        yield result

@@ -53,7 +53,7 @@ def _weights(name: str, data: bytes) -> None:
 def fuzz_json(data: bytes) -> None:
     with suppress(Malformed):
         vocabulary_file.read_text("vocab.txt", data)
-    with suppress(Malformed):
+    with suppress(Malformed, ReadError):
         vocabulary_file.read_pieces("tokenizer.model", data)
     try:
         file = json_file.parse("tokenizer.json", data)

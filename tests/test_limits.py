@@ -4,13 +4,14 @@ import pytest
 
 from repolint import limits
 from repolint.formats import card as card_format
-from repolint.formats import gguf, module_patterns, template
+from repolint.formats import gguf, module_patterns, template, vocabulary_file
 from repolint.repo import code, code_findings, quantization_ignore
+from repolint.repo.files import Files
 from repolint.repo.model import Repo
 from repolint.sources.folder import Folder
 from tests.support import overloads as make
 from tests.support.checking import report
-from tests.support.fixtures import fixture
+from tests.support.fixtures import Fixture, fixture
 
 WIDE = "[ -\uffff]"
 
@@ -27,6 +28,42 @@ def faults(count):
     return make.code(make.numbered("from .head import absent{}\n", count))
 
 
+def config(text):
+    return make.field("llama", "config.json", "a", text)
+
+
+def adapters(count):
+    return make.copies("a{}/adapter_config.json", fixture("lora").bytes("adapter_config.json"), count, "lora")
+
+
+def libraries(count):
+    entries = {f"c{number}": ["nothing", "A"] for number in range(count)}
+    return fixture("sd").with_json("model_index.json", entries, _class_name="Unknown")
+
+
+def tokenizers(count):
+    return make.components(count, {"tokenizer_config.json": make.array("[],", 10_000)})
+
+
+def pieces(count):
+    model = b"\n\x04\n\x02ab" * count + b"\x12\0"
+    repo = fixture("llama").without("tokenizer.json").with_file("tokenizer.model", model)
+    return repo.with_json("tokenizer_config.json", tokenizer_class="LlamaTokenizer")
+
+
+def pickled(count):
+    tensors = {f"t{number}": "F32 1" for number in range(count)}
+    return fixture("llama").without("model.safetensors").with_tensors("pytorch_model.bin", tensors)
+
+
+def spare(count):
+    return make.copies("a{}.safetensors", make.tensors(range(10)), count)
+
+
+def pickles(opcodes, count):
+    return make.copies("{}.pt", make.torch_file(opcodes), count)
+
+
 # The limit, its lowered value, a repo of a given size, a size within the limit and one past it, the message.
 INCOMPLETE = {
     "metadata": (limits, "YAML_BYTES", 100, lambda n: make.card(f"a: {'b' * n}"), 97, 98, "longer than the limit"),
@@ -40,7 +77,19 @@ INCOMPLETE = {
     "imports": (limits, "CODE_IMPORTS", 50, lambda n: make.code("import os\n" * n), 10, 50, "50 imported names"),
     "own imports": (limits, "CODE_MENTIONS", 20, lambda n: make.modules(n, ""), 10, 20, "20 imports of its own"),
     "template": (template, "SOURCE_NODES", 50, lambda n: make.template("{{ a }}" * n), 40, 60, "50 syntax nodes"),
-    "parts": (limits, "PARTS", 8, lambda n: make.components(n, {}), 3, 4, "8 components"),
+    "parts": (limits, "PARTS", 8, adapters, 7, 8, "8 components"),
+    "components": (limits, "PARTS", 30, lambda n: make.components(n, {}), 3, 30, "30 entries"),
+    "findings": (limits, "FINDINGS", 5, libraries, 5, 6, "5 findings"),
+    "json": (limits, "JSON_VALUES", 9000, lambda n: config(f"[{'[],' * n}0]"), 4000, 4500, "9,000 values"),
+    "objects": (limits, "MEMORY", 10**6, lambda n: config(f"[{'{},' * n}0]"), 2000, 5000, "1.0 MB of memory"),
+    "wide text": (limits, "MEMORY", 10**6, lambda n: config(f'"😀{"a" * n}"'), 50_000, 200_000, "of memory"),
+    "json files": (limits, "MEMORY", 4 * 10**6, tokenizers, 2, 8, "of memory"),
+    "lines": (limits, "MEMORY", 10**6, lambda n: fixture("gpt2").appended("merges.txt", "\n" * n), 9, 9000, "memory"),
+    "pieces": (vocabulary_file, "MOST_PIECES", 10, pieces, 9, 10, "10 pieces"),
+    "header": (limits, "MEMORY", 10**6, lambda n: make.shards(make.header(f"[{'[],' * n}0]"), 1), 9, 9000, "memory"),
+    "dots": (limits, "MEMORY", 10**6, lambda n: make.shards(make.tensors(["a." * n]), 1), 1000, 10_000, "memory"),
+    "tensors": (limits, "TENSORS", 30, lambda n: make.shards(make.tensors(range(10)), n), 3, 4, "30 tensors"),
+    "pickled tensors": (limits, "TENSORS", 30, pickled, 30, 31, "30 tensors"),
     "variants": (
         *(limits, "WEIGHT_SETS", 3),
         lambda n: make.copies("model.v{}.safetensors", fixture("llama").bytes("model.safetensors"), n),
@@ -49,6 +98,9 @@ INCOMPLETE = {
     "faults": (code_findings, "MOST_RESULTS", 10, faults, 2, 11, "10 faults"),
 }
 NOT_CHECKED = {
+    "spare tensors": (limits, "TENSORS", 45, spare, 2, 3, "45 tensors"),
+    "opcodes": (limits, "PICKLE_OPCODES", 1000, lambda n: pickles(b"N0" * 200 + b"N", n), 2, 3, "1,000 pickle opcodes"),
+    "zip bombs": (limits, "PICKLED_BYTES", 10**5, lambda n: pickles(b"N" + b"." * 40_000, n), 2, 3, "of pickles"),
     "gguf entries": (gguf, "MOST_ENTRIES", 35, lambda n: make.copies("{}.gguf", make.gguf(10), n), 3, 4, "limit"),
     "gguf strings": (gguf, "MOST_STRINGS", 30, lambda n: make.copies("{}.gguf", make.gguf(0, 10), n), 3, 4, "limit"),
     "gguf text": (gguf, "MOST_TEXT", 250, lambda n: make.copies("{}.gguf", make.gguf(10), n), 3, 4, "limit"),
@@ -71,7 +123,7 @@ def test_limit(name, monkeypatch):
     assert words not in reasons(report(build(within)))
     result = report(build(past))
     assert words in reasons(result)
-    assert name in NOT_CHECKED or result.verdict != "pass"
+    assert (result.verdict == "pass") == (name in NOT_CHECKED)
 
 
 def test_templates_share_their_time(monkeypatch):
@@ -102,3 +154,24 @@ def test_ancestors_past_the_limit_are_unknown(monkeypatch, tmp_path):
     assert own.lineage("modeling_wren.py", "C").foreign == []
     monkeypatch.setattr(code, "MOST_ANCESTORS", 2)
     assert own.lineage("modeling_wren.py", "C").foreign == [""]
+
+
+def test_memory_that_runs_out_in_a_parser_is_named(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("repolint.formats.safetensors.parse", exhausted)
+    result = report(fixture("llama"))
+    assert result.verdict == "incomplete"
+    assert "not enough memory to read model.safetensors" in reasons(result)
+
+
+def test_a_remote_source_is_asked_ahead_for_no_more_than_the_limit(monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "PREFETCHED_BYTES", 25)
+    source, asked = Folder(Fixture(dict.fromkeys("abc", b"0" * 10)).write(tmp_path)), set()
+    source.prefetch = asked.update
+    files = Files(source)
+    files.prefetch("ab")
+    files.prefetch("abc")
+    assert {span.path for span in asked} == {"a", "b"}
+    assert files.data("c") == b"0" * 10

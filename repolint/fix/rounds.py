@@ -10,8 +10,10 @@ from repolint.engine import Outcome, Raised, run_rules
 from repolint.fix import diff, disk, journal
 from repolint.fix.disk import Refused
 from repolint.paths import folder_of
+from repolint.repo.files import Files
 from repolint.repo.leftovers import JOURNAL, is_partial, leftovers
 from repolint.repo.model import Repo
+from repolint.report.outside import unquoted
 from repolint.rulebook import expand
 from repolint.settings import Settings
 from repolint.sources.folder import Folder, snapshot_of
@@ -26,7 +28,8 @@ class Repairer:
     """`named` are the rules of `--select`: it narrows the repairs to them, and admits their lesser findings."""
 
     def __init__(self, root: Path, settings: Settings, named: frozenset[str], say: Say, dry_run: bool) -> None:
-        self._root, self._settings, self._named, self._say, self._dry_run = root, settings, named, say, dry_run
+        self._root, self._settings, self._named, self._print, self._dry_run = root, settings, named, say, dry_run
+        self._listings: dict[type, Files] = {}  # of the last check of each kind of source
         self.done = 0
         self.stuck = False
         self._tried: set[str] = set()
@@ -72,6 +75,9 @@ class Repairer:
                     self.done += 1
                 except (OSError, Refused) as error:
                     self._give_up(error)
+
+    def _say(self, line: str) -> None:
+        self._print(unquoted(line, *self._listings.values()))
 
     def _give_up(self, error: Exception) -> None:
         self._say(f"  not done: {getattr(error, 'strerror', None) or error}")
@@ -134,7 +140,9 @@ class Repairer:
 
     def _found(self, source: Source, settings: Settings) -> list[Raised]:
         outcome = Outcome()
-        run_rules(Repo(source, settings.library), settings, Tier.STATIC, outcome)
+        repo = Repo(source, settings.library)
+        self._listings[type(source)] = repo.files
+        run_rules(repo, settings, Tier.STATIC, outcome)
         return outcome.raised
 
     def _is_done(self, fix: Fix) -> bool:

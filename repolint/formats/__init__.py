@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from repolint.vocabulary import Location
 
+LONGEST_LINE = 10_000  # a longer one is never shown, and each place would hold a copy
+
 
 class Malformed(Exception):
     """The real reader refuses these bytes."""
@@ -22,6 +24,7 @@ def locate(path: str, text: str, offset: int, length: int = 1) -> Location:
     """The line and column of a character offset."""
     start = text.rfind("\n", 0, offset) + 1
     end = text.find("\n", offset)
-    line = text[start : len(text) if end < 0 else end].rstrip("\r")
-    column = offset - start + 1
-    return Location(path, text.count("\n", 0, offset) + 1, column, max(1, min(length, len(line) - column + 1)), line)
+    end = len(text) if end < 0 else end
+    line = text[start:end].rstrip("\r") if end - start <= LONGEST_LINE else None
+    column, width = offset - start + 1, end - start if line is None else len(line)
+    return Location(path, text.count("\n", 0, offset) + 1, column, max(1, min(length, width - column + 1)), line)

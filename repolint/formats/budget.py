@@ -1,8 +1,26 @@
-"""Limits on a whole repo. A limit on each file is not enough, since a repo may hold any number of files."""
+"""Limits on a whole repo. A limit on each file is not enough, since a repo may hold any number of files.
+
+Memory is estimated from a file's bytes before it is parsed, so the verdict is the same on every machine.
+"""
 
 from repolint import limits
 from repolint.vocabulary import ReadError
 from repolint.wording import size
+
+# What the object or slot behind each sign takes once it is parsed, in bytes.
+JSON_SIGNS = {b"[": 100, b"{": 200, b'"': 35, b",": 40, b":": 60}
+OTHER_BYTES = bytes(set(range(256)) - set(b"".join(JSON_SIGNS)))
+DENSEST_JSON = 80  # for each byte of it
+LONG_STRINGS = 48  # bytes for each quote; vocabularies have 10 to 35
+LINE = 150
+TENSOR = 300
+USUAL_DOTS, DOT = 12, 100  # rules split a tensor's name at its dots
+
+
+class OverBudget(ReadError):
+    def __init__(self, path: str, limit: str) -> None:
+        super().__init__(f"{path} takes the repo past the limit of {limit}")
+        self.limit = limit
 
 
 class Pool:
@@ -18,16 +36,54 @@ class Pool:
 
     def afford(self, path: str, amount: float = 0) -> None:
         if amount > self.left:
-            raise ReadError(f"{path} takes the repo past the limit of {self.worded}")
+            raise OverBudget(path, self.worded)
 
 
 class Budget:
-    """What reading one repo's files may still cost."""
+    """What reading one repo's files may still cost. Its methods raise ReadError."""
 
     def __init__(self) -> None:
+        self.memory = Pool(limits.MEMORY, f"{size(limits.MEMORY)} of memory for parsed files")
+        self.tensors = Pool(limits.TENSORS, f"{limits.TENSORS:,} tensors")
         self.opcodes = Pool(limits.PICKLE_OPCODES, f"{limits.PICKLE_OPCODES:,} pickle opcodes")
         self.pickled = Pool(limits.PICKLED_BYTES, f"{size(limits.PICKLED_BYTES)} of pickles")
+        self.templates = Pool(
+            limits.TEMPLATE_SECONDS, f"{limits.TEMPLATE_SECONDS:g} seconds for all its chat templates"
+        )
+
+    def keep_json(self, path: str, data: bytes) -> None:
+        signs = _signs(data)
+        if signs[b","] + signs[b"["] + signs[b"{"] > limits.JSON_VALUES:
+            raise ReadError(f"{path} holds more than the limit of {limits.JSON_VALUES:,} values")
+        self.memory.spend(path, _json_memory(data, signs))
+
+    def keep_lines(self, path: str, data: bytes) -> None:
+        self.memory.spend(path, len(data) * _width(data) + LINE * data.count(b"\n"))
+
+    def afford_header(self, path: str, header: bytes) -> None:
+        """Its JSON is dropped once the tensors are taken from it."""
+        if len(header) * DENSEST_JSON > self.memory.left:
+            self.memory.afford(path, _json_memory(header, _signs(header)))
+
+    def keep_tensors(self, path: str, tensors: int, header: bytes = b"") -> None:
+        self.tensors.left -= tensors  # even past the limit, so that no further header is parsed
+        self.tensors.afford(path)
+        self.memory.spend(path, TENSOR * tensors + DOT * max(0, header.count(b".") - USUAL_DOTS * tensors))
 
 
-def template_time() -> Pool:
-    return Pool(limits.TEMPLATE_SECONDS, f"{limits.TEMPLATE_SECONDS:g} seconds for all its chat templates")
+def _signs(data: bytes) -> dict[bytes, int]:
+    signs = data.translate(None, OTHER_BYTES)  # one pass over the file, and not one for each sign
+    return {sign: signs.count(sign) for sign in JSON_SIGNS}
+
+
+def _json_memory(data: bytes, signs: dict[bytes, int]) -> int:
+    """The text, the objects, and what long strings take if one wide character widens them."""
+    width = _width(data)
+    may_widen = len(data) > LONG_STRINGS * signs[b'"'] and (width > 1 or b"\\u" in data)
+    strings = 4 * len(data) if may_widen else 0
+    return len(data) * width + strings + sum(JSON_SIGNS[sign] * number for sign, number in signs.items())
+
+
+def _width(data: bytes) -> int:
+    """Python stores each character of a text as wide as its widest."""
+    return 1 if data.isascii() else 4 if any(first in data for first in b"\xf0\xf1\xf2\xf3\xf4") else 2

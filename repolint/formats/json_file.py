@@ -14,6 +14,7 @@ CONFLICT = re.compile(r"^(?:<{7}|={7}|>{7})(?: .*)?\r?$", re.MULTILINE)
 STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|(-?Infinity|NaN)')
 # The start of a literal, the rest of a number or the start of an escape, with nothing after it.
 UNFINISHED = re.compile(r"(?:[tfnNI][a-z]{0,6}|-(?:I[a-z]{0,6})?|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}\\?)?")
+KEPT_MEMBERS = 300_000
 RESTORE = "restore the file or save it again"
 RESAVE = "save it as UTF-8 without a byte order mark"
 
@@ -33,6 +34,7 @@ class JsonFile:
     def __init__(self, path: str, text: str, value: Any, constants: bool = False) -> None:
         self.path, self.text, self.value = path, text, value
         self.has_constants = constants  # NaN or Infinity, which Python reads and JSON forbids
+        self._members: dict[int, dict[str | int, tuple[int, int]]] = {}  # by the offset of their container
 
     def get(self, *keys: str | int) -> Any:
         """The value under these keys, or None, whatever type stands in the way."""
@@ -84,23 +86,28 @@ class JsonFile:
         return space.end() if space else offset
 
     def _member(self, start: int, wanted: str | int) -> tuple[int, int] | None:
+        if start in self._members:
+            return self._members[start].get(wanted)
         opener = self.text[start]
         if opener not in "{[":
             return None
         decode = json.JSONDecoder().raw_decode
-        found, position, offset = None, 0, self._skip(start + 1)
+        members: dict[str | int, tuple[int, int]] = {}
+        position, offset = 0, self._skip(start + 1)
         while self.text[offset] not in "}]":
             key: str | int = position
             if opener == "{":
                 key, offset = decode(self.text, offset)
                 offset = self._skip(self._skip(offset) + 1)
             end = decode(self.text, offset)[1]
-            if key == wanted:
-                found = offset, end  # a later twin wins, as it does in the parser
+            if position < KEPT_MEMBERS or key == wanted:
+                members[key] = offset, end  # a later twin wins, as it does in the parser
             position, offset = position + 1, self._skip(end)
             if self.text[offset] == ",":
                 offset = self._skip(offset + 1)
-        return found
+        if position <= KEPT_MEMBERS:
+            self._members[start] = members
+        return members.get(wanted)
 
 
 def parse(path: str, data: bytes) -> JsonFile:

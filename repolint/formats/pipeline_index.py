@@ -8,6 +8,9 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+from repolint import limits
+from repolint.vocabulary import ReadError
+
 STANDARD, MODULAR = "model_index.json", "modular_model_index.json"
 SCHEMAS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "schemas")
 LOADING_FIELDS = {"type_hint", "pretrained_model_name_or_path", "repo", "subfolder", "variant", "revision"}
@@ -21,6 +24,8 @@ def faults(name: str, index: dict[str, Any], components: Collection[str]) -> dic
 def schema_faults(name: str, index: dict[str, Any], components: Collection[str]) -> dict[str, str]:
     from jsonschema import Draft202012Validator
 
+    if len(index) > limits.PARTS:
+        raise ReadError(f"{name} has more than the limit of {limits.PARTS:,} entries")
     with open(os.path.join(SCHEMAS, name), encoding="utf-8") as file:
         schema = json.load(file)
     schema["properties"] |= dict.fromkeys(components, schema["$defs"]["component"])

@@ -19,7 +19,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from repolint.formats.budget import Pool, template_time
+from repolint.formats.budget import Budget, Pool
 from repolint.formats.template_meter import DEPTH, Exhausted, Meter
 from repolint.vocabulary import ReadError
 
@@ -204,7 +204,7 @@ class Template:
     """Raises ReadError, here or in `render`, for a template that outruns a limit. Templates may share `seconds`."""
 
     def __init__(self, path: str, source: str, seconds: Pool | None = None) -> None:
-        self.path, self._seconds = path, seconds or template_time()
+        self.path, self._seconds = path, seconds or Budget().templates
         self.fault: Failure | None = None  # why it does not compile
         self.unknown: list[Failure] = []  # filters and tests that fail only when their branch is reached
         self.unportable: list[Failure] = []

@@ -5,9 +5,11 @@ import re
 from repolint.formats import Malformed
 from repolint.formats.impostors import is_server_reply, is_web_page
 from repolint.sources.lfs import lfs_pointer
+from repolint.vocabulary import ReadError
 
 RESTORE = "upload the whole file again"
 RANK_LINE = rb"[A-Za-z0-9+/=]+ ([0-9]{1,10})\r?"
+MOST_PIECES = 2_000_000
 FIXED_WIDTHS = {1: 8, 5: 4}
 
 
@@ -44,9 +46,11 @@ def read_pieces(name: str, data: bytes) -> list[bytes] | None:
             raise Malformed("is cut short in the middle of a line", RESTORE)
         return None
     pieces: list[bytes] = []
-    offset, has_settings = 0, False
+    offset, fields, has_settings = 0, 0, False
     try:
         while offset < len(data):
+            if (fields := fields + 1) > MOST_PIECES:
+                raise ReadError(f"{name} holds more than the limit of {MOST_PIECES:,} pieces")
             tag, offset = _varint(data, offset)
             if tag < 8 or tag & 7 not in (0, 2, *FIXED_WIDTHS) or (not pieces and tag != 0x0A):
                 raise Malformed("is neither a SentencePiece model nor tiktoken's ranks", RESTORE)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from repolint.formats import Malformed, Tensor, impostors, safetensors
+from repolint.formats.budget import Budget, OverBudget
 from repolint.sources.lfs import lfs_pointer
 from repolint.vocabulary import Span
 
@@ -42,7 +43,7 @@ def spans_after(path: str, size: int, head: bytes) -> list[Span]:
     return [Span(path, len(head), end - len(head))] if len(head) < end <= min(size, safetensors.MAX_HEADER + 8) else []
 
 
-def read_weight_file(path: str, size: int, read: Read) -> WeightFile:
+def read_weight_file(path: str, size: int, read: Read, budget: Budget | None = None) -> WeightFile:
     head = read(Span(path, 0, HEAD_BYTES))
     if not size:
         return _damaged(Damage.EMPTY, "is empty")
@@ -52,21 +53,26 @@ def read_weight_file(path: str, size: int, read: Read) -> WeightFile:
         return _damaged(Damage.ERROR_PAGE, "is a server's reply or a web page, not weights")
     if head.startswith(b"GGUF"):
         return _damaged(Damage.OTHER_FORMAT, "is a GGUF file under another name")
-    return (_safetensors if path.endswith(".safetensors") else _pickle)(path, size, head, read)
+    return (_safetensors if path.endswith(".safetensors") else _pickle)(path, size, head, read, budget or Budget())
 
 
-def _safetensors(path: str, size: int, head: bytes, read: Read) -> WeightFile:
+def _safetensors(path: str, size: int, head: bytes, read: Read, budget: Budget) -> WeightFile:
     if impostors.is_torch_pickle(head) and not impostors.is_safetensors(head, size):
         return _damaged(Damage.OTHER_FORMAT, "is a torch.save pickle under a safetensors name")
     try:
         length = safetensors.header_length(head, size)
-        whole = head + b"".join(map(read, spans_after(path, size, head)))
-        return WeightFile(*safetensors.parse(whole[8 : 8 + length], size))
+        budget.tensors.afford(path)
+        budget.memory.spend(path, 2 * length)
+        header = b"".join([head[8 : 8 + length], *map(read, spans_after(path, size, head))])
+        budget.afford_header(path, header)
+        weights = WeightFile(*safetensors.parse(header, size))
     except Malformed as fault:
         return _refused(fault)
+    budget.keep_tensors(path, len(weights.tensors or ()), header)
+    return weights
 
 
-def _pickle(path: str, size: int, head: bytes, read: Read) -> WeightFile:
+def _pickle(path: str, size: int, head: bytes, read: Read, budget: Budget) -> WeightFile:
     from repolint.formats.torch_pickle import Pickled
 
     if impostors.is_safetensors(head, size):
@@ -77,7 +83,12 @@ def _pickle(path: str, size: int, head: bytes, read: Read) -> WeightFile:
         first = max(start, len(head))
         return head[start:end] + (read(Span(path, first, end - first)) if first < end else b"")
 
-    pickle = Pickled(size, head, fetch)
+    pickle = Pickled(size, head, fetch, budget)
+    try:
+        if pickle.tensors:
+            budget.keep_tensors(path, len(pickle.tensors))
+    except OverBudget as refusal:
+        pickle.tensors, pickle.unread = None, f"takes the repo to more than {refusal.limit}"
     if pickle.fault:
         return _refused(pickle.fault)._replace(pickle=pickle)
     return WeightFile(pickle.tensors, pickle=pickle)

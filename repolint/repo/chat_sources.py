@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from repolint.catalog import Role
 from repolint.formats import Malformed, json_file
-from repolint.formats.budget import Pool, template_time
 from repolint.formats.json_file import JsonFile
 from repolint.repo.model import Repo, view
 from repolint.repo.part import Part
@@ -50,8 +49,7 @@ class Fault(NamedTuple):
 class ChatSources:
     """The templates of one folder. `for_tokenizer` and `for_processor` hold those in force, by name."""
 
-    def __init__(self, tokenizer: Tokenizer, processor: Part | None, seconds: Pool) -> None:
-        self.seconds = seconds  # that all the repo's templates share
+    def __init__(self, tokenizer: Tokenizer, processor: Part | None) -> None:
         self.tokenizer, self.processor, self.part = tokenizer, processor, tokenizer.part
         self.faults: list[Fault] = []
         files = self.part.files
@@ -141,10 +139,9 @@ def chat_sources(repo: Repo) -> list[ChatSources]:
 
 
 def _sources(repo: Repo) -> Iterator[ChatSources]:
-    seconds = template_time()
     processors = {part.folder: part for part in repo.parts_of(Role.PROCESSOR)}
     for tokenizer in tokenizers(repo):
-        yield ChatSources(tokenizer, processors.pop(tokenizer.part.folder, None), seconds)
+        yield ChatSources(tokenizer, processors.pop(tokenizer.part.folder, None))
     for folder, part in processors.items() if repo.pipeline else ():
         # A pipeline's processor keeps its tokenizer in its own folder.
-        yield ChatSources(Tokenizer(Part(repo.files, part.name, folder, Role.TOKENIZER), None), part, seconds)
+        yield ChatSources(Tokenizer(Part(repo.files, part.name, folder, Role.TOKENIZER), None), part)

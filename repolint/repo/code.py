@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from repolint.formats.python import Class, Import, Module
 
 MOST_ANCESTORS = 32
+WORD_BYTES = 1000  # while the densest code is compiled
 
 
 class Lineage(NamedTuple):
@@ -157,13 +158,15 @@ class Code:
     def _source(self, path: str) -> bytes:
         if self._files.size(path) > limits.CODE_BYTES:
             raise ReadError(f"{path} is larger than the limit of {size(limits.CODE_BYTES)} for code")
+        self._files.budget.memory.spend(path, self._files.size(path))
         return self._files.read(Span(path, 0, self._files.size(path)))
 
     def _parse(self, path: str) -> Module:
         from repolint.formats import python
 
         data = self._source(path)
-        self._words.spend(path, sum(1 for _ in re.finditer(rb"\w+|\S|\n", data)))
+        self._words.spend(path, words := sum(1 for _ in re.finditer(rb"\w+|\S|\n", data)))
+        self._files.budget.memory.spend(path, WORD_BYTES * words)
         module = python.parse(path, data)
         self._classes.spend(path, module.class_statements)
         self._imports.spend(path, len(module.imports))

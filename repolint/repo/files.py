@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from repolint import limits
 from repolint.formats import Malformed, json_file
+from repolint.formats.budget import Budget, OverBudget
 from repolint.formats.json_file import JsonFile
 from repolint.formats.weight_file import HEAD_BYTES, WeightFile, read_weight_file, spans_after
 from repolint.paths import folder_of, name_of
@@ -30,8 +32,14 @@ class Files:
         self.source = source
         self.entries = source.files
         self.withheld: dict[str, Withheld] = {}
+        self.budget = Budget()
+        self.read_outside: dict[Span, None] = {}  # through links that leave the repo
         self._read: Counter[str] = Counter()
         self._parsed: dict[tuple[str, str], Any] = {}
+        self._needed: list[str] = []
+        self._spare: set[str] = set()
+        self._ahead: set[Span] = set()
+        self._left_ahead = limits.PREFETCHED_BYTES
         self._paths = sorted(self.entries)
         self._names: dict[str, list[str]] = defaultdict(list)
         self.folders = {""}
@@ -79,7 +87,22 @@ class Files:
 
     def weights(self, path: str) -> WeightFile | None:
         """What a weight file's header says, or what is wrong with it."""
-        return self.once(path, "weights", lambda: read_weight_file(path, self.size(path), self.read))
+        return self.once(path, "weights", lambda: self._read_weights(path))
+
+    def rank_weights(self, needed: Iterable[str], spare: Iterable[str]) -> None:
+        """Spare files get what the needed ones leave of the budget. Past it they are withheld, which is no trouble."""
+        self._needed, self._spare = sorted(needed, reverse=True), set(spare)
+
+    def _read_weights(self, path: str) -> WeightFile:
+        while self._needed and path in self._spare:
+            with suppress(ReadError):  # it is raised again for whoever needs the file
+                self.weights(self._needed.pop())
+        try:
+            return read_weight_file(path, self.size(path), self.read, self.budget)
+        except OverBudget as refusal:
+            if path in self._spare:
+                raise Withheld(f"no load opens them, and they lie past the limit of {refusal.limit}", False) from None
+            raise
 
     def parsed(self, path: str, form: str, parse: Callable[[bytes], Parsed]) -> Parsed | None:
         """A small file, through a parser that raises Malformed. `form` names the parser."""
@@ -87,7 +110,10 @@ class Files:
         def whole() -> Parsed:
             if self.size(path) > limits.TEXT_BYTES:
                 raise ReadError(f"{path} is larger than the limit of {size(limits.TEXT_BYTES)} for text files")
-            return parse(self.read(Span(path, 0, self.size(path))))
+            self.budget.memory.spend(path, self.size(path))
+            data = self.read(Span(path, 0, self.size(path)))
+            (self.budget.keep_json if form == "json" else self.budget.keep_lines)(path, data)
+            return parse(data)
 
         return self.once(path, form, whole)
 
@@ -102,9 +128,13 @@ class Files:
             try:
                 self._parsed[path, form] = work()
             except Withheld as reason:
-                self.withheld[path], self._parsed[path, form] = reason, None
+                reason.__context__ = None
+                self.withheld[path], self._parsed[path, form] = reason.with_traceback(None), None
             except (Malformed, ReadError) as error:
-                self._parsed[path, form] = error
+                error.__context__ = None  # its frames, and the error's own, hold the file's bytes
+                self._parsed[path, form] = error.with_traceback(None)
+            except MemoryError:
+                self._parsed[path, form] = ReadError(f"there is not enough memory to read {path}")
         outcome = self._parsed[path, form]
         if isinstance(outcome, ReadError):
             raise outcome
@@ -116,6 +146,8 @@ class Files:
         span = self._within(span)
         data = self.source.read(span) if span.length else b""
         self._read[span.path] += len(data)
+        if data and self.entries[span.path].outside:
+            self.read_outside[span] = None
         return data
 
     def prefetch(self, small: Iterable[str] = (), weights: Iterable[str] = ()) -> None:
@@ -123,9 +155,18 @@ class Files:
         weights = [path for path in weights if path in self.entries and (path, "weights") not in self._parsed]
         heads = [self._within(Span(path, 0, HEAD_BYTES)) for path in weights]
         whole = [Span(path, 0, self.size(path)) for path in small if 0 < self.size(path) <= limits.TEXT_BYTES]
-        self.source.prefetch([*whole, *heads])
-        self.source.prefetch(self._rest_of_headers(heads))
+        self.source.prefetch([*self._affordable(whole), *heads])
+        self.source.prefetch(self._affordable(self._rest_of_headers(heads)))
         self._read_pickles([path for path in weights if not path.endswith(".safetensors")])
+
+    def _affordable(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """A remote source holds what it fetches ahead. The rest is fetched when it is read, if the budget allows."""
+        for span in spans:
+            if span not in self._ahead and span.length <= self._left_ahead:
+                self._left_ahead -= span.length
+                self._ahead.add(span)
+            if span in self._ahead:
+                yield span
 
     def _read_pickles(self, paths: list[str]) -> None:
         """Each read of a pickle tells what to read next, so all advance together, one batch a step."""
@@ -143,7 +184,7 @@ class Files:
             wanted = []
             for path in dict.fromkeys(paths):
                 try:
-                    self.once(path, "weights", partial(read_weight_file, path, self.size(path), read))
+                    self.once(path, "weights", partial(read_weight_file, path, self.size(path), read, self.budget))
                 except _Wanted as pause:
                     wanted.append(pause.args[0])
                 except ReadError:

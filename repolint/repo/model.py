@@ -80,9 +80,9 @@ class Repo:
             if not name.is_index
         }
         spare = [path for path in self.files if path.endswith(".safetensors") or path in named]
-        return sorted(
-            (path for path in spare if path not in used and not is_checkpoint(path)), key=lambda path: path.count("/")
-        )
+        spare = [path for path in spare if path not in used and not is_checkpoint(path)]
+        self.files.rank_weights(used, spare)
+        return sorted(spare, key=lambda path: path.count("/"))
 
     def part_at(self, path: str) -> Part | None:
         """The part that a path belongs to."""

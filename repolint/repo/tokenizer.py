@@ -115,8 +115,8 @@ class Tokenizer:
                 ):
                     found[content] = int(key), Token(content, config, ("added_tokens_decoder", key, "content"))
         if full := self.part.json("tokenizer.json"):
-            for position in range(len(full.sequence("added_tokens"))):
-                content, number = (full.get("added_tokens", position, key) for key in ("content", "id"))
+            for position, row in enumerate(full.sequence("added_tokens")):
+                content, number = (row.get("content"), row.get("id")) if isinstance(row, dict) else (None, None)
                 if isinstance(content, str) and type(number) is int:
                     found[content] = number, Token(content, full, ("added_tokens", position, "content"))
         return found

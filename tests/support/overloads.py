@@ -151,6 +151,8 @@ def ignoring(patterns):
 CASES = {
     "real-400k-tensors": lambda: experts(400_000),
     "real-260k-tokens": lambda: tokenizer(262_144),
+    "real-both": lambda: experts(400_000).with_file("tokenizer.json", tokenizer(262_144).bytes("tokenizer.json")),
+    "real-two-tokenizers": lambda: components(2, {"tokenizer.json": tokenizer(262_144).text("tokenizer.json")}),
     "files-below": lambda: copies("f{0}.txt", "a", limits.FILES - 100),
     "files-past": lambda: copies("f{0}.txt", "a", limits.FILES + 1),
     "files-of-weights": lambda: copies("model-{0:05}-of-99999.safetensors", header("{}"), 99_999),
@@ -167,6 +169,7 @@ CASES = {
     "header-odd": lambda: with_files(LLAMA, {"model.safetensors": tensors([*range(450_000), "\\n"])}),
     "header-of-lists": lambda: with_files(LLAMA, {"model.safetensors": header(array("[],", 10**8 - 8))}),
     "header-long-name": lambda: with_files(LLAMA, {"model.safetensors": tensors(["a.1." * 24_000_000])}),
+    "header-long-word": lambda: with_files(LLAMA, {"model.safetensors": tensors(["a1" * 48_000_000])}),
     "header-long-shape": lambda: with_files(
         LLAMA,
         {
@@ -177,6 +180,7 @@ CASES = {
     ),
     "headers": lambda: shards(tensors(range(200_000)), 40),
     "headers-unused": lambda: copies("spare{}.safetensors", tensors(range(200_000)), 40),
+    "tensors-below": lambda: experts(limits.TENSORS),
     "tensors-1m": lambda: experts(1_000_000),
     "tensors-deep-names": lambda: experts(5000, 1, ".a.1" * 1000),
     "json-past": lambda: with_files(LLAMA, {"config.json": " " * (limits.TEXT_BYTES + 1)}),
@@ -185,15 +189,32 @@ CASES = {
     "json-lists": lambda: with_files(LLAMA, {"config.json": array("[],")}),
     "json-objects": lambda: with_files(LLAMA, {"config.json": array("{},")}),
     "json-chains": lambda: with_files(LLAMA, {"config.json": array("[" * 200 + "]" * 200 + ",", 11 * MIB)}),
+    "json-lists-below": lambda: with_files(LLAMA, {"config.json": array("[],", 4_400_000, "vocab_size")}),
+    "json-chains-below": lambda: with_files(
+        LLAMA, {"config.json": array("[" * 200 + "]" * 200 + ",", 5_900_000, "model_type")}
+    ),
+    "json-keys-below": lambda: field(
+        LLAMA, "config.json", "vocab_size", "{" + numbered('"{0}":"{0}",', 2_000_000) + '"":0}'
+    ),
+    "json-faults": lambda: field("sd", "model_index.json", "a", "0" + numbered(',"c{}":["a","b"]', 200_000)).with_json(
+        "model_index.json", _class_name="Unknown"
+    ),
+    "json-modular-faults": lambda: field(
+        "modular", "modular_model_index.json", "a", "0" + numbered(',"c{}":[0,0,{{}}]', 100_000)
+    ),
     "json-zeros": lambda: with_files(LLAMA, {"config.json": array("0,")}),
     "json-wide-string": lambda: with_files(LLAMA, {"config.json": filled(TEXT, "a", '{"a": "😀', '"}')}),
     "json-wide-broken": lambda: with_files(LLAMA, {"config.json": filled(TEXT, "a", '{"a": "😀')}),
     "json-long-name": lambda: field(LLAMA, "config.json", "model_type", filled(60 * MIB, "a", '"', '"')),
     "json-keys": lambda: field(LLAMA, "config.json", "a", "0" + numbered(', "k{}_token_id": 99999', 500_000)),
     "json-stop-ids": lambda: field(LLAMA, "generation_config.json", "eos_token_id", f"[{numbered('{},', 10**6)}0]"),
-    "json-added-tokens": lambda: field(LLAMA, "tokenizer.json", "added_tokens", filled(6 * MIB, "0,", "[", "0]")),
-    "json-files": lambda: components(12, {"tokenizer_config.json": array("[],", 10 * MIB)}),
+    "json-added-tokens": lambda: field(LLAMA, "tokenizer.json", "added_tokens", filled(5_900_000, "0,", "[", "0]")),
+    "json-files": lambda: components(40, {"tokenizer_config.json": array("[],", 4_400_000)}),
+    "json-large-files": lambda: components(40, {"tokenizer_config.json": " " * TEXT + "{}"}),
+    "json-wide-files": lambda: components(40, {"tokenizer_config.json": array(f'"😀{"a" * 120}",', 20 * MIB)}),
     "merges": lambda: with_files("gpt2", {"merges.txt": filled(TEXT, "ab cd\n")}),
+    "merges-below": lambda: with_files("gpt2", {"merges.txt": "ab cd\n" * 4_800_000}),
+    "words-below": lambda: with_files("bert", {"vocab.txt": numbered("{}\n", 2_300_000)}).without("tokenizer.json"),
     "words": lambda: with_files("bert", {"vocab.txt": filled(TEXT, "ab\n")}).without("tokenizer.json"),
     "pieces": lambda: with_files(LLAMA, {"tokenizer.model": b"\n\x04\n\x02ab" * (TEXT // 6) + b"\x12\0"}).without(
         "tokenizer.json"
