@@ -1,5 +1,6 @@
 """A BPE tokenizer's merges, against its vocabulary."""
 
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 from repolint.formats import tokenizer_json
@@ -26,6 +27,8 @@ class Merges(NamedTuple):
         return Location(part.path(self.name), position + 1, 1, len(self.rows[position]) or 1, self.rows[position])
 
     def first_fault(self) -> tuple[int, str] | None:
+        if self._is_plainly_sound():
+            return None
         vocab, skip = self.ids.base, len(self.prefix)
         one_form = not self.ids.tokenizer.traits.get("rebuilds")
         form = type(self.rows[0]) if self.rows else str
@@ -44,6 +47,20 @@ class Merges(NamedTuple):
             if not (type(row) is str and row.startswith("#version")):
                 return position, cause
         return None
+
+    def _is_plainly_sound(self) -> bool:
+        """The fast way. A trainer numbers tokens in the order of their merges, which spares looking each one up."""
+        vocab, rows = self.ids.base, self.rows
+        if self.prefix or set(map(type, rows)) != {list}:
+            return False
+        try:
+            expected = chain(islice(vocab, vocab["".join(rows[0])], None), repeat(None))
+            for (left, right), token in zip(rows, expected, strict=False):
+                if left not in vocab or right not in vocab or (left + right != token and left + right not in vocab):
+                    return False
+        except (KeyError, TypeError, ValueError):
+            return False
+        return True
 
     def unreachable(self) -> list[str]:
         """Words of the vocabulary that no merge makes, if that is so of more than a quarter of those we sample."""
