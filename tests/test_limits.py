@@ -28,6 +28,10 @@ def faults(count):
     return make.code(make.numbered("from .head import absent{}\n", count))
 
 
+def references(count):
+    return fixture("custom-model").with_json("config.json", {f"auto_map/AutoModel{n}": "head.A" for n in range(count)})
+
+
 def config(text):
     return make.field("llama", "config.json", "a", text)
 
@@ -76,6 +80,7 @@ INCOMPLETE = {
     "classes": (limits, "CODE_CLASSES", 20, classes, 10, 20, "20 Python classes"),
     "imports": (limits, "CODE_IMPORTS", 50, lambda n: make.code("import os\n" * n), 10, 50, "50 imported names"),
     "own imports": (limits, "CODE_MENTIONS", 20, lambda n: make.modules(n, ""), 10, 20, "20 imports of its own"),
+    "references": (limits, "CODE_REFERENCES", 10, references, 2, 11, "10 custom classes"),
     "template": (template, "SOURCE_NODES", 50, lambda n: make.template("{{ a }}" * n), 40, 60, "50 syntax nodes"),
     "parts": (limits, "PARTS", 8, adapters, 7, 8, "8 components"),
     "components": (limits, "PARTS", 30, lambda n: make.components(n, {}), 3, 30, "30 entries"),

@@ -54,7 +54,9 @@ class Code:
     @cached_property
     def references(self) -> list[Reference]:
         """Those that a loader follows: a custom pipeline passes over components that it does not take."""
-        found = list(find_references(self._repo))
+        found = list(islice(find_references(self._repo), limits.CODE_REFERENCES + 1))
+        if len(found) > limits.CODE_REFERENCES:
+            raise ReadError(f"the configs name more than the limit of {limits.CODE_REFERENCES} custom classes")
         self._prefetch([reference.path for reference in found if reference.path])
         for reference in found:
             if reference.via is Via.PIPELINE_CLASS and (init := self.constructor(reference)) and init.parameters:

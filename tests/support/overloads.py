@@ -202,6 +202,17 @@ CASES = {
     "json-modular-faults": lambda: field(
         "modular", "modular_model_index.json", "a", "0" + numbered(',"c{}":[0,0,{{}}]', 100_000)
     ),
+    "json-code-references": lambda: field(
+        CODE, "config.json", "auto_map", "{" + numbered('"AutoModel{0}": "head.C{0}",', 100_000) + '"": ""}'
+    ),
+    "json-modules": lambda: fixture("sbert").with_file("modules.json", fixture("sbert").json("modules.json") * 25_000),
+    "json-special-tokens": lambda: field(
+        LLAMA, "tokenizer_config.json", "additional_special_tokens", "[" + numbered('"<{}>",', 1_000_000) + '"a"]'
+    ),
+    "json-targets": lambda: fixture("lora").with_json("adapter_config.json", target_modules=[*map(str, range(10**6))]),
+    "json-settings": lambda: field(LLAMA, "generation_config.json", "a", "0" + numbered(',"top_{}": 0', 300_000)),
+    "json-scheduler": lambda: field("sd", "scheduler/scheduler_config.json", "a", "0" + numbered(',"b{}": 0', 300_000)),
+    "json-layers": lambda: fixture(LLAMA).with_json("config.json", num_hidden_layers=10**9),
     "json-zeros": lambda: with_files(LLAMA, {"config.json": array("0,")}),
     "json-wide-string": lambda: with_files(LLAMA, {"config.json": filled(TEXT, "a", '{"a": "😀', '"}')}),
     "json-wide-broken": lambda: with_files(LLAMA, {"config.json": filled(TEXT, "a", '{"a": "😀')}),
