@@ -66,6 +66,8 @@ def run_rules(repo: Repo, settings: Settings, tier: Tier, outcome: Outcome) -> N
 
 
 def crash_note(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
     return f"repolint crashed ({type(error).__name__}), which is our bug; REPOLINT_DEBUG=1 shows where"
 
 

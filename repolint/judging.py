@@ -14,6 +14,7 @@ from repolint.paths import folder_of, join
 from repolint.repo.kind import Kind, has_weights, is_checkpoint, nested_models
 from repolint.repo.model import Repo
 from repolint.report import Report, Suppressed
+from repolint.report.outside import unquoted
 from repolint.request import Depth
 from repolint.rulebook import all_rules
 from repolint.settings import Settings
@@ -80,7 +81,7 @@ class Judge:
         failing = (Severity.ERROR, Severity.WARNING) if self.settings.strict else (Severity.ERROR,)
         verdict = Verdict.INCOMPLETE if outcome.troubles else Verdict.PASS
         skipped = dict.fromkeys([*outcome.troubles, *outcome.skipped])
-        return Report(
+        report = Report(
             target=target.typed,
             verdict=Verdict.FAIL if any(finding.severity in failing for finding in findings) else verdict,
             source=target.source,
@@ -103,6 +104,7 @@ class Judge:
             consumers={name: _verdict_for(name, findings, verdict) for name in self.settings.consumers},
             **measured,
         )
+        return unquoted(report, repo.files, *([repo.against.files] if repo.against else []))
 
     def all_models(self, target: Target, source: Source, only_under: Sequence[str] | None = None) -> Report:
         """For a gate, which must not pass a repo for keeping its models in subfolders, nor fail one that has none yet.

@@ -1,7 +1,9 @@
 """What the user asks of a check: `.repolint.toml`, `[tool.repolint]` and the options that override them."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +12,15 @@ from repolint.repo.kind import JUDGED_LIBRARIES, KIND_OF_LIBRARY
 from repolint.rulebook import expand
 from repolint.sources.folder import snapshot_of
 from repolint.vocabulary import Severity, UsageError
-from repolint.wording import did_you_mean, listed, shown
+from repolint.wording import did_you_mean, listed, shown, size
 
 CONFIG_NAME = ".repolint.toml"
 KEYS = ("select", "ignore", "strict", "library", "severity", "ignore-paths", "smoke", "for")
 PASTED = {"```": "a Markdown fence", "\xa0": "a no-break space", "\u201c": "typographic quotes"}
+CONFIG_BYTES = 2**20
+# tomllib takes quadratic time and memory for the parts of a dotted key.
+KEY_PARTS = 32
+LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{KEY_PARTS}}}"""
 LIBRARIES = (*JUDGED_LIBRARIES, *KIND_OF_LIBRARY, "other")
 
 
@@ -46,8 +52,8 @@ class Settings(NamedTuple):
         found = dict(self.inputs)
         for name, value in self.inputs.items():
             if isinstance(value, dict) and value.keys() == {"file"}:
-                file = (home / str(value["file"])).resolve()
-                if not file.is_relative_to(home) or not file.is_file():
+                file = Path(os.path.realpath(home / str(value["file"]).replace("\0", "?")))
+                if not file.is_relative_to(home) or not os.path.isfile(file):
                     raise UsageError(f"{self.origin}: the input {name} must be a file in the config's folder or below")
                 found[name] = file.read_bytes()
         return found
@@ -95,17 +101,31 @@ def discover(folder: Path | None) -> Settings:
     for place in (start, *start.parents):
         try:
             if (place / CONFIG_NAME).is_file():
-                return read(place / CONFIG_NAME)
+                with _unquoted(place / CONFIG_NAME):
+                    return read(place / CONFIG_NAME)
             if (dotless := place / CONFIG_NAME.removeprefix(".")).is_file():
                 raise UsageError(f"rename {dotless} to {CONFIG_NAME}, or pass it with --config")
             project = place / "pyproject.toml"
-            if project.is_file() and "repolint" in _text(project) and (table := _project_table(project)) is not None:
-                return _validated(table, project)
+            if project.is_file() and "repolint" in _text(project):
+                with _unquoted(project):
+                    if (table := _project_table(project)) is not None:
+                        return _validated(table, project)
             if (place / ".git").exists():
                 break
         except PermissionError:
             break
     return Settings()
+
+
+@contextmanager
+def _unquoted(file: Path) -> Iterator[None]:
+    """A config that was found, and not named, may be a link that someone else made."""
+    try:
+        yield
+    except UsageError:
+        if file.resolve().is_relative_to(file.parent):
+            raise
+        raise UsageError(f"{file} links to a file that is no valid config; name it with --config to see why") from None
 
 
 def read(file: Path) -> Settings:
@@ -117,9 +137,12 @@ def read(file: Path) -> Settings:
 
 def _text(file: Path) -> str:
     try:
-        data = file.read_bytes()
+        with open(file, "rb") as stream:
+            data = stream.read(CONFIG_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > CONFIG_BYTES:
+        raise UsageError(f"{file} is larger than the limit of {size(CONFIG_BYTES)}")
     try:
         return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError:
@@ -130,6 +153,8 @@ def _toml(file: Path) -> dict[str, Any]:
     import tomllib
 
     text = _text(file).replace("\r\n", "\n").replace("\r", "\n")
+    if re.search(LONG_KEY, text):
+        raise UsageError(f"{file} has a key of more than the limit of {KEY_PARTS} parts")
     try:
         return tomllib.loads(text)
     except (RecursionError, ValueError) as error:

@@ -1,21 +1,31 @@
 """What lies outside a repo: a path to it is never opened, and a link to it is followed but never quoted."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 
+import repolint
 from repolint.repo.files import Files
 from repolint.report.outside import unquoted
 from repolint.sources.folder import Folder
 from tests.rules.test_layouts import graph
 from tests.sources.test_folder import link
 from tests.support.checking import run_fix
-from tests.support.fixtures import Fixture, fixture
+from tests.support.fixtures import Fixture, fixture, fixture_names
+from tests.support.mutations import _places
 
 INDEX = "model.safetensors.index.json"
+SECRET = "Zq7hunter"
+TEXTS = {
+    ".jinja": f"{{{{ raise_exception('{SECRET}') }}}}",
+    ".md": f"---\nlicense: {SECRET}\npipeline_tag: {SECRET}\nlibrary_name: {SECRET}\n---\n",
+    ".py": f"import {SECRET}\nfrom .{SECRET} import a\n",
+}
 WATCHED = """
 import json, sys, repolint
 touched = []
@@ -94,3 +104,39 @@ def test_fix_quotes_nothing_from_outside(tmp_path):
     output = run_fix(linked(repo, "model.safetensors", tmp_path), "--dry-run").output
     assert "would fix" in output
     assert "_orig_mod.lm_head" not in output
+
+
+def planted(data, random):
+    """The JSON with a secret for one of its values, or for that value's key."""
+    root = holder = [json.loads(data)]
+    *parents, last = (0, *random.choice(list(_places(root[0], random))))
+    for key in parents:
+        holder = holder[key]
+    if isinstance(holder, dict) and random.random() < 0.3:
+        holder[SECRET] = holder.pop(last)
+    else:
+        holder[last] = random.choice([SECRET, f"{SECRET}.{SECRET}", [SECRET], [SECRET, SECRET], {SECRET: SECRET}])
+    return json.dumps(root[0])
+
+
+@pytest.mark.parametrize("name", fixture_names())
+def test_no_report_quotes_a_file_outside(name, tmp_path):
+    repo, random = fixture(name), Random(name)
+    folder = repo.write(tmp_path / "repo")
+    paths = [path for path in repo.files if path.endswith((".json", ".jinja", ".md", ".py"))]
+    for path in random.choices(paths, k=int(os.environ.get("MUTATIONS", "10"))):
+        text = planted(repo.bytes(path), random) if path.endswith(".json") else TEXTS[Path(path).suffix]
+        (tmp_path / "away").write_text(text, encoding="utf-8")
+        (folder / path).unlink()
+        link(folder / path, tmp_path / "away")
+        shown = json.dumps(repolint.check(folder, config=False).to_dict())
+        assert "hunter" not in shown.lower(), (path, shown)
+        (folder / path).unlink()
+        (folder / path).write_bytes(repo.bytes(path))
+
+
+def test_a_config_outside_is_not_quoted(tmp_path):
+    folder = linked(fixture("llama").with_file(".repolint.toml", f"{SECRET} = 1"), ".repolint.toml", tmp_path)
+    with pytest.raises(repolint.UsageError, match="no valid config") as refusal:
+        repolint.check(folder)
+    assert SECRET not in str(refusal.value)

@@ -87,3 +87,10 @@ def test_hub_repos_own_config_is_not_obeyed(project):
     assert [repolint.check(target).verdict for target in targets] == ["fail", "fail"]
     (project / ".repolint.toml").write_text(IGNORE, encoding="utf-8")
     assert [repolint.check(target).verdict for target in targets] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize("text", ["#" * (2**20 + 1), "a." * 40 + "a = 1", '"a" . ' * 40 + "a = 1"], ids=len)
+def test_a_config_past_a_limit_is_refused(text, tmp_path):
+    (tmp_path / ".repolint.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(repolint.UsageError, match="limit"):
+        repolint.check(tmp_path)
