@@ -4,8 +4,11 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from threading import Thread
 from typing import Any, TypeVar
 
 import httpx2
@@ -55,7 +58,7 @@ class Client:
             self._await_turn(quota)
             kind: type[ReadError] = ServerFault
             try:
-                with self._session.stream("GET", url, headers=headers, timeout=limits.HUB_TIMEOUT_SECONDS) as reply:
+                with closing(_opened(self._session, url, headers)) as reply:
                     if advised := self._advised_wait(reply):
                         self._pace.hold(quota, advised)
                     if reply.is_success:
@@ -129,6 +132,31 @@ class Client:
         when = f"in {max(1, round(wait))} s" if wait else "later"
         advice = "" if self.is_signed_in else f", or set {self.token_variable} for a higher limit"
         return f"{self.host}'s rate limit is reached; try again {when}{advice}"
+
+
+def _opened(session: httpx2.Client, url: str, headers: dict[str, str]) -> httpx2.Response:
+    """The reply, up to its body. Headers that trickle never trip the timeout, so another thread waits for them."""
+    request = session.build_request("GET", url, headers=headers, timeout=limits.HUB_TIMEOUT_SECONDS)
+    awaited: Future[httpx2.Response] = Future()
+
+    def send() -> None:
+        try:
+            reply = session.send(request, stream=True)
+        except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
+            with suppress(InvalidStateError):
+                awaited.set_exception(error)
+            return
+        try:
+            awaited.set_result(reply)
+        except InvalidStateError:  # the caller has given up
+            reply.close()
+
+    Thread(target=send, daemon=True).start()
+    with suppress(TimeoutError):
+        awaited.exception(limits.HUB_HEADERS_SECONDS)
+    if awaited.cancel():
+        raise httpx2.ReadTimeout("too slow")
+    return awaited.result()
 
 
 def body_of(reply: httpx2.Response) -> Iterator[bytes]:

@@ -259,6 +259,23 @@ def test_a_server_that_stalls_or_trickles_is_given_up_on(route, answer, monkeypa
     assert "timed out" in trouble(hosted)
 
 
+@pytest.mark.parametrize("route", ["info", "file"])
+def test_headers_that_trickle_are_given_up_on(route, monkeypatch):
+    over = threading.Event()
+
+    def endless_header(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+        while not over.wait(0.02):
+            request.wfile.write(b"a")
+        return hang_up(request)
+
+    monkeypatch.setattr(limits, "HUB_HEADERS_SECONDS", 0.5)
+    try:
+        assert "timed out" in trouble(HUB.host({"README.md": b"text"}, fault=on(route, endless_header)))
+    finally:
+        over.set()
+
+
 def test_a_reply_without_end(monkeypatch):
     monkeypatch.setattr(limits, "HUB_REPLY_BYTES", 100)
     assert "past the limit" in trouble(HUB.host(fixture("gpt2")))
