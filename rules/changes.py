@@ -5,7 +5,7 @@ from typing import Any
 
 from repolint.catalog import Role
 from repolint.repo.chat_sources import FILE, ChatSources, Copy, chat_sources
-from repolint.repo.comparison import is_whole, lost_companions, lost_parts, other_files, pairs
+from repolint.repo.comparison import MOST_COMPARED, UNREAD, is_whole, lost_companions, lost_parts, other_files, pairs
 from repolint.repo.generation import Generation, generations
 from repolint.repo.model import Repo
 from repolint.repo.model_config import model_config
@@ -343,6 +343,9 @@ def changed_files(repo: Repo) -> Iterator[Problem | Skip]:
         if repo.kind is repo.against.kind and not repo.parts:
             reason = f"a repo of this kind ({repo.kind.value}) is compared only as files, between revisions"
         yield Skip("the model against the base", reason)
-    if found := list(other_files(repo)):
+    fates = list(other_files(repo))
+    if unread := [path for what, path in fates if what == UNREAD]:
+        yield Skip(f"{count(unread, 'file')} against the base", f"only the first {MOST_COMPARED} are compared")
+    if found := [(what, path) for what, path in fates if what != UNREAD]:
         evidence = [f"{what} {path}" for what, path in found]
         yield Problem(f"the repo differs from the base in {count(found, 'other file')}", found[0][1], MEANT, evidence)

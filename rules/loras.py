@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from repolint.formats.module_patterns import Matcher, Undecided
 from repolint.paths import folder_of
 from repolint.repo.adapter_layers import WRAPPERS, Ranks
-from repolint.repo.lora import METADATA, Lora, guessed_files, loras
+from repolint.repo.lora import LORA_HEADERS, METADATA, Lora, guessed_files, loras, possible_loras
 from repolint.repo.model import Repo
 from repolint.vocabulary import Problem, Severity, Skip, rule
 from repolint.wording import count, fold_numbers, listed, shown
@@ -29,8 +29,10 @@ def _fails(lora: Lora, message: str, remedy: str, names: Iterable[str] = (), cer
 
 
 @rule(Severity.ERROR)
-def ignored_lora_keys(repo: Repo) -> Iterator[Problem]:
+def ignored_lora_keys(repo: Repo) -> Iterator[Problem | Skip]:
     """A LoRA's keys have a prefix under which load_lora_weights does not apply them."""
+    if unread := possible_loras(repo)[LORA_HEADERS:]:
+        yield Skip(f"LoRA keys in {count(unread, 'weights file')}", f"only the first {LORA_HEADERS} files are judged")
     for lora in loras(repo):
         starts, component = set(re.findall(UNET_BLOCK, lora.names)), "unet."
         if not starts:

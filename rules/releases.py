@@ -72,7 +72,8 @@ def _lack(repo: Repo, consumer: str, release: str, lacking: list[Need]) -> Probl
     """One finding for a release: a new model brings its classes together."""
     first = min(lacking, key=lambda need: (not need.is_firm, len(need.releases)))
     library, known = first.library, releases.known(first.library)
-    fitting = [name for name in known if all(name in need.releases for need in needs(repo) if _binds(need, lacking))]
+    binding = [need for need in needs(repo) if _binds(need, lacking)]
+    fitting = [name for name in known if all(name in need.releases for need in binding)]
     newer = [name for name in fitting if releases.number(name) > releases.number(release)]
     if newer or fitting:
         remedy = f"require {library}{f'>={newer[0]}' if newer else f'<={fitting[-1]}'}, and say so in the card"

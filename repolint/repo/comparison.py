@@ -21,6 +21,7 @@ NESTED_IN_PROCESSOR = {
 }
 COMPARED_BYTES = 2**20
 MOST_COMPARED = 100
+UNREAD = "unread"
 
 
 class Baseline(Repo):
@@ -133,7 +134,10 @@ def _only_ids(fields: dict[str, object]) -> bool:
 
 
 def other_files(repo: Repo) -> Iterator[tuple[str, str]]:
-    """What became of each file that no other comparison covers: of all in a revision, or else of the code."""
+    """What became of each file that no other comparison covers: of all in a revision, or else of the code.
+
+    It is "added", "removed", "changed" or UNREAD.
+    """
     if not isinstance(base := repo.against, Baseline) or not is_whole(repo):
         return
     covered = {*lost_companions(repo), *(path for part in lost_parts(repo) for path in part.small_files)}
@@ -148,7 +152,7 @@ def other_files(repo: Repo) -> Iterator[tuple[str, str]]:
     ]
     unsure = [path for path in paths if path in repo.files and path in base.files and _same(repo, base, path) is None]
     small = [path for path in unsure if repo.files.size(path) <= COMPARED_BYTES and not path.endswith(ALL_WEIGHTS)]
-    read = set(small[:MOST_COMPARED])
+    read, unread = set(small[:MOST_COMPARED]), set(small[MOST_COMPARED:])
     for side in (repo, base):
         side.files.prefetch(read)
     for path in paths:
@@ -156,6 +160,8 @@ def other_files(repo: Repo) -> Iterator[tuple[str, str]]:
             yield "added" if path in repo.files else "removed", path
         elif _same(repo, base, path) is False or (path in read and _differ(repo, base, path)):
             yield "changed", path
+        elif path in unread:
+            yield UNREAD, path
 
 
 def _same(repo: Repo, base: Repo, path: str) -> bool | None:

@@ -61,8 +61,8 @@ class Lora:
 
 
 @view
-def loras(repo: Repo) -> list[Lora]:
-    """The LoRA files, of the first few weight files. `path` is the file and `base` the id that the card gives."""
+def possible_loras(repo: Repo) -> list[str]:
+    """The weight files that may be LoRAs, the likeliest first."""
     if repo.kind is Kind.ADAPTER:
         paths = [adapter.path for adapter in adapters(repo) if not adapter.is_swift and adapter.is_for_diffusion]
     elif repo.kind in (Kind.WEIGHT_FILES, Kind.PIPELINE):
@@ -72,7 +72,13 @@ def loras(repo: Repo) -> list[Lora]:
             paths = [path for path in paths if not folder_of(path) or "lora" in path.lower()]
     else:
         return []
-    paths = sorted(paths, key=lambda path: (path.count("/"), name_of(path) not in USUAL_NAMES))[:LORA_HEADERS]
+    return sorted(paths, key=lambda path: (path.count("/"), name_of(path) not in USUAL_NAMES))
+
+
+@view
+def loras(repo: Repo) -> list[Lora]:
+    """The LoRA files, of the first few weight files. `path` is the file and `base` the id that the card gives."""
+    paths = possible_loras(repo)[:LORA_HEADERS]
     repo.files.prefetch(weights=paths)
     found = []
     for path in paths:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from repolint import limits
 from repolint.catalog import Role, releases
 from repolint.formats.json_file import JsonFile
 from repolint.formats.pipeline_index import MODULAR, is_pair
@@ -11,8 +12,8 @@ from repolint.repo.kind import Kind
 from repolint.repo.model import Repo, view
 from repolint.repo.model_config import ModelConfig, model_config
 from repolint.repo.part import PROCESSOR_FILES, Part
+from repolint.vocabulary import ReadError
 
-MOST_NEEDS = 200
 # An Auto class has no other way to one of these heads than the class itself.
 HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 PROCESSOR_KEYS = ("processor_class", "image_processor_type", "feature_extractor_type", "video_processor_type")
@@ -39,7 +40,7 @@ class Need(NamedTuple):
 @view
 def needs(repo: Repo) -> list[Need]:
     found = [*_of_pipeline(repo), *_of_modular_pipeline(repo)]
-    for part in repo.parts[:MOST_NEEDS]:
+    for part in repo.parts:
         is_auto = (part.class_name or "Auto").startswith("Auto")
         if part.role is Role.TRANSFORMERS_MODEL:
             found += _of_model(part, is_auto)
@@ -80,7 +81,7 @@ def _of_pipeline(repo: Repo) -> Iterator[Need]:
         return
     if pipeline.class_name:
         yield _need("diffusers", pipeline.class_name.removeprefix("FlashPack"), pipeline.index, "_class_name")
-    for component in pipeline.components[:MOST_NEEDS]:
+    for component in pipeline.components:
         if not pipeline.has_code(component):
             yield from _of_pair(component.library, component.class_name, pipeline.index, component.name)
 
@@ -88,9 +89,11 @@ def _of_pipeline(repo: Repo) -> Iterator[Need]:
 def _of_modular_pipeline(repo: Repo) -> Iterator[Need]:
     if repo.kind is not Kind.MODULAR_PIPELINE or (index := repo.files.json(MODULAR)) is None:
         return
+    if len(index.mapping()) > limits.PARTS:
+        raise ReadError(f"{index.path} has more than the limit of {limits.PARTS:,} entries")
     if name := index.string("_class_name"):
         yield _need("diffusers", name, index, "_class_name")
-    for key in list(index.mapping())[:MOST_NEEDS]:
+    for key in index.mapping():
         if is_pair(hint := index.get(key, 2, "type_hint")):
             yield from _of_pair(hint[0], hint[1], index, key, 2, "type_hint")
 

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import repolint
 from repolint.cli import main
+from repolint.repo.comparison import MOST_COMPARED
 from tests.support.fixtures import ABSENT, NULL, fixture, fixture_names
 from tests.support.hub import HUB
 from tests.support.hub_writes import WRITE_TOKEN
@@ -256,3 +257,12 @@ def test_plain_changes_are_shown_without_being_asked_for(tmp_path):
     shown = CliRunner().invoke(main, ["check", changed, "--against", base]).stdout
     assert "info[changed-config]" in shown
     assert f"against {base}" in shown
+
+
+def test_files_past_the_limit_are_listed_as_not_checked(compare):
+    repo = LLAMA
+    for number in range(MOST_COMPARED):
+        repo = repo.with_file(f"script{number}.py", "a = 1")
+    assert compare(repo, repo).skipped == ()
+    report = compare(repo.with_file("z.py", "a = 1"), repo.with_file("z.py", "a = 2"))
+    assert [skip.what for skip in report.skipped] == ["1 file against the base"]

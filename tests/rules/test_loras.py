@@ -4,8 +4,9 @@ import json
 import pytest
 import safetensors.numpy
 
+from repolint.repo.lora import LORA_HEADERS
 from tests.support import real
-from tests.support.checking import errors, found, only
+from tests.support.checking import errors, found, only, report
 from tests.support.fixtures import fixture
 
 FILE = "pytorch_lora_weights.safetensors"
@@ -96,3 +97,12 @@ def test_strict_pipelines_do_not_convert_the_prefix(family, start):
     with contextlib.suppress(KeyError):
         keys = getattr(loaders, f"{family}LoraLoaderMixin").lora_state_dict(tensors)
         assert not any(key.startswith("transformer.") for key in keys)
+
+
+def test_files_past_the_limit_are_listed_as_not_checked():
+    repo = LORA
+    for number in range(LORA_HEADERS - 1):
+        repo = repo.copied(FILE, f"style{number}.safetensors")
+    assert report(repo).skipped == ()
+    [skip] = report(repo.copied(FILE, "one-more.safetensors")).skipped
+    assert skip.what == "LoRA keys in 1 weights file"

@@ -91,3 +91,11 @@ def test_unknown_release_is_no_pass(consumer):
     result = report(fixture("sd"), consumers=consumer)
     assert result.consumers == {consumer: "incomplete"}
     assert consumer in result.skipped[0].reason
+
+
+def test_the_last_of_many_components_is_looked_up():
+    many = {f"scheduler{number}": ["diffusers", "DDIMScheduler"] for number in range(300)}
+    repo = fixture("sd").with_json("model_index.json", _class_name=["pipeline", "OwnPipeline"], **many)
+    assert lacks(repo, "diffusers==0.31") == []
+    [finding] = lacks(repo.with_json("model_index.json", last=["diffusers", "AutoencoderKLWan"]), "diffusers==0.31")
+    assert finding.component == "last"
