@@ -60,3 +60,13 @@ def test_probes_are_up_to_date(name):
     fresh = {cls: {key: value for key, value in row.items() if value} for cls, row in probes.rows_of(name).items()}
     assert fresh
     assert {cls: catalog.section("probes")["classes"][cls] for cls in fresh} == json.loads(json.dumps(fresh))
+
+
+@pytest.mark.parametrize("name", ["DDIMScheduler", "EulerDiscreteScheduler", "FlowMatchEulerDiscreteScheduler"])
+def test_schedulers_are_up_to_date(name):
+    import diffusers
+
+    from scripts.catalog.schedulers import describe_scheduler
+
+    fresh = describe_scheduler(getattr(diffusers, name))
+    assert catalog.section("schedulers")["classes"][name] == json.loads(json.dumps(fresh))

@@ -5,6 +5,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import diffusers
@@ -16,6 +17,7 @@ MEMBERS = ("scale_model_input", "init_noise_sigma", "add_noise", "scale_noise")
 BRANCHES = (ast.If, ast.IfExp, ast.Try, ast.BoolOp, ast.FunctionDef, ast.Lambda)
 
 
+@cache
 def body_of(cls: Any, method: str) -> list[ast.stmt]:
     function = inspect.unwrap(getattr(cls, method))
     tree = ast.parse(textwrap.dedent(inspect.getsource(function)).lstrip()).body[0]

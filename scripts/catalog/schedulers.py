@@ -107,22 +107,24 @@ def offers(cls: Any) -> list[str]:
     return found
 
 
+def describe_scheduler(cls: Any) -> dict[str, Any]:
+    taken = inspect.signature(cls).parameters.keys()
+    short = failure(cls, trained_betas=BETAS[:10]) if "trained_betas" in taken else None
+    return {
+        "fields": describe_fields(cls),
+        "clashes": [
+            clash for clash in CLASHES if clash.keys() <= taken and (failure(cls, **clash) or ("call",))[0] == "load"
+        ],
+        "betas": "trained_betas" in taken,
+        "needs_all_betas": short is not None,
+        "offers": offers(cls),
+    }
+
+
 def describe() -> dict[str, Any]:
-    rows = {}
-    classes: dict[str, Any] = classes_of(diffusers)
-    for name, cls in classes.items():
-        if not is_stand_in(cls) and issubclass(cls, diffusers.SchedulerMixin) and not failure(cls):
-            taken = inspect.signature(cls).parameters.keys()
-            short = failure(cls, trained_betas=BETAS[:10]) if "trained_betas" in taken else None
-            rows[name] = {
-                "fields": describe_fields(cls),
-                "clashes": [
-                    clash
-                    for clash in CLASHES
-                    if clash.keys() <= taken and (failure(cls, **clash) or ("call",))[0] == "load"
-                ],
-                "betas": "trained_betas" in taken,
-                "needs_all_betas": short is not None,
-                "offers": offers(cls),
-            }
+    rows = {
+        name: describe_scheduler(cls)
+        for name, cls in classes_of(diffusers).items()
+        if not is_stand_in(cls) and issubclass(cls, diffusers.SchedulerMixin) and not failure(cls)
+    }
     return {"classes": rows}
