@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from itertools import chain
 from typing import Any, NamedTuple
 
 from repolint.formats import Malformed, Tensor
@@ -154,18 +155,18 @@ def _check_values(value: Any, depth: int) -> None:
     if isinstance(value, list):
         if depth > MAX_DEPTH:
             raise Malformed("has a header that is nested too deeply")
-        for item in value:
-            for part in item if isinstance(value, Pairs) else [item]:
-                _check_values(part, depth + 1)
+        for item in chain.from_iterable(value) if isinstance(value, Pairs) else value:
+            if not (type(item) is int or (type(item) is str and item.isascii())):
+                _check_values(item, depth + 1)
 
 
 def _entry(name: str, row: Any) -> Entry:
     if isinstance(row, Pairs):
-        fields = [[value for key, value in row if key == field] for field in FIELDS]
-        for field, values in zip(FIELDS, fields, strict=True):
-            if len(values) != 1:
-                raise Malformed(f"gives tensor {shown(name)} {'more than one' if values else 'no'} {field}")
-        row = [values[0] for values in fields]
+        keys, fields = [key for key, _ in row], dict(row)
+        for field in FIELDS:
+            if (times := keys.count(field)) != 1:
+                raise Malformed(f"gives tensor {shown(name)} {'more than one' if times else 'no'} {field}")
+        row = [fields[field] for field in FIELDS]
     if not isinstance(row, list) or len(row) != len(FIELDS):
         raise Malformed(f"has a header entry, {shown(name)}, that describes no tensor")
     dtype, shape, offsets = row

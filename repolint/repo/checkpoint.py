@@ -68,12 +68,16 @@ class Checkpoint:
     @cached_property
     def tensors(self) -> dict[str, Tensor] | None:
         """All that the loader sees; None if any file is absent, damaged or unread. Shards are read whole."""
-        merged: dict[str, Tensor] = {}
+        # All are read before any is merged: after a ReadError, each rule asks again.
+        held = []
         for path in self.shards:
             weights = self.files.weights(path)
             if weights is None or weights.tensors is None:
                 return None
-            merged |= weights.tensors
+            held.append(weights.tensors)
+        merged: dict[str, Tensor] = {}
+        for tensors in held:
+            merged |= tensors
         return merged if self.shards else None
 
     def file_of(self, tensor: str) -> str:

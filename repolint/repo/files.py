@@ -12,7 +12,7 @@ from repolint.formats.budget import Budget, OverBudget
 from repolint.formats.json_file import JsonFile
 from repolint.formats.weight_file import HEAD_BYTES, WeightFile, read_weight_file, spans_after
 from repolint.paths import folder_of, name_of
-from repolint.vocabulary import Entry, ReadError, Source, Span, Withheld
+from repolint.vocabulary import ReadError, Source, Span, Withheld
 from repolint.wording import size
 
 Parsed = TypeVar("Parsed")
@@ -72,7 +72,7 @@ class Files:
         return [path for path in self._paths if path.startswith(f"{folder}/")] if folder else self._paths
 
     def size(self, *paths: str) -> int:
-        return sum(self.entries.get(path, Entry(0)).size for path in paths)
+        return sum(self.entries[path].size for path in paths if path in self.entries)
 
     def data(self, path: str) -> bytes | None:
         """The whole of a small file."""
