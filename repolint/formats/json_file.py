@@ -102,6 +102,8 @@ class JsonFile:
             end = decode(self.text, offset)[1]
             if position < KEPT_MEMBERS or key == wanted:
                 members[key] = offset, end  # a later twin wins, as it does in the parser
+            if position >= KEPT_MEMBERS and opener == "[" and wanted in members:
+                return members[wanted]  # a list has no twins, and this one is too long to keep
             position, offset = position + 1, self._skip(end)
             if self.text[offset] == ",":
                 offset = self._skip(offset + 1)

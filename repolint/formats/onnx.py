@@ -8,10 +8,12 @@ from repolint.formats.stand_in import stand_in
 GRAPH = 7 << 3 | 2
 BEFORE_GRAPH = {1 << 3, 5 << 3, *(field << 3 | 2 for field in (2, 3, 4, 6, 8, 14))}
 LENGTH = rb"[\x80-\xff]?[\x00-\x7f]"
+# A name ends just before the next control byte. Looking there first spares a try at each of its lengths.
+NAME = rb"(?=[^\x00-\x1f]{2,502}+(?:(?<=p)\x01|(?<=j).\n|(?<=j.)\n))(?>([^\x00-\x1f]{1,500})(?=p\x01|j.\n))"
 # A TensorProto's external_data entries, followed by data_location = EXTERNAL.
 EXTERNAL = (
-    rb"\n\x08location\x12%b([^\x00-\x1f]{1,500}?)(?:j.\n\x06offset\x12.(\d{1,19}))?"
-    rb"(?:j.\n\x06length\x12.(\d{1,19}))?(?:j.\n\x08checksum\x12.\w{1,99}?)?p\x01" % LENGTH
+    rb"\n\x08location\x12%b%b(?:j.\n\x06offset\x12.(\d{1,19}))?"
+    rb"(?:j.\n\x06length\x12.(\d{1,19}))?(?:j.\n\x08checksum\x12.\w{1,99}?)?p\x01" % (LENGTH, NAME)
 )
 
 

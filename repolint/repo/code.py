@@ -52,10 +52,14 @@ class Code:
         self._imports = Pool(limits.CODE_IMPORTS, f"{limits.CODE_IMPORTS:,} imported names")
 
     @cached_property
+    def _first_references(self) -> list[Reference]:
+        """Kept apart, since each rule asks again after a ReadError."""
+        return list(islice(find_references(self._repo), limits.CODE_REFERENCES + 1))
+
+    @cached_property
     def references(self) -> list[Reference]:
         """Those that a loader follows: a custom pipeline passes over components that it does not take."""
-        found = list(islice(find_references(self._repo), limits.CODE_REFERENCES + 1))
-        if len(found) > limits.CODE_REFERENCES:
+        if len(found := self._first_references) > limits.CODE_REFERENCES:
             raise ReadError(f"the configs name more than the limit of {limits.CODE_REFERENCES} custom classes")
         self._prefetch([reference.path for reference in found if reference.path])
         for reference in found:

@@ -171,9 +171,10 @@ def _of_model(part: Part, config: JsonFile) -> Iterator[Reference]:
     # One of several Auto classes for the same model may be a leftover that nobody calls.
     if len({shown(entries[key], 1000) for key in meant}) > 1:
         meant = [key for key in meant if key == "AutoModelForCausalLM"]
+    followed, essential = {"AutoConfig", "AutoBackbone", *models}, {"AutoConfig", *meant}
     for key in entries:
-        if key in ("AutoConfig", "AutoBackbone", *models):
-            yield _auto(part, config, ("auto_map", key), key, needed and key in ("AutoConfig", *meant))
+        if key in followed:
+            yield _auto(part, config, ("auto_map", key), key, needed and key in essential)
     for task in config.mapping("custom_pipelines"):
         keys = ("custom_pipelines", task, "impl")
         caller = f"pipeline({shown(task)}, ..., trust_remote_code=True)"
