@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from repolint import limits
 from repolint.catalog import Role, releases
 from repolint.formats.json_file import JsonFile
-from repolint.formats.pipeline_index import MODULAR, is_pair
+from repolint.formats.pipeline_index import MODULAR, check_size, is_pair
 from repolint.loading import classes
 from repolint.repo.kind import Kind
 from repolint.repo.model import Repo, view
 from repolint.repo.model_config import ModelConfig, model_config
 from repolint.repo.part import PROCESSOR_FILES, Part
-from repolint.vocabulary import ReadError
 
 # An Auto class has no other way to one of these heads than the class itself.
 HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
@@ -89,8 +87,7 @@ def _of_pipeline(repo: Repo) -> Iterator[Need]:
 def _of_modular_pipeline(repo: Repo) -> Iterator[Need]:
     if repo.kind is not Kind.MODULAR_PIPELINE or (index := repo.files.json(MODULAR)) is None:
         return
-    if len(index.mapping()) > limits.PARTS:
-        raise ReadError(f"{index.path} has more than the limit of {limits.PARTS:,} entries")
+    check_size(index.path, index.mapping())
     if name := index.string("_class_name"):
         yield _need("diffusers", name, index, "_class_name")
     for key in index.mapping():

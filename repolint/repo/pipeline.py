@@ -3,17 +3,16 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from repolint import catalog, limits
+from repolint import catalog
 from repolint.catalog import Role
 from repolint.formats.json_file import JsonFile
-from repolint.formats.pipeline_index import is_pair
+from repolint.formats.pipeline_index import check_size, is_pair
 from repolint.loading import classes
 from repolint.loading.names import DIFFUSERS, TRANSFORMERS
 from repolint.paths import join
 from repolint.repo.files import Files
 from repolint.repo.kind import has_weights
 from repolint.repo.part import SMALL_FILES, STEMS, Part
-from repolint.vocabulary import ReadError
 
 EXPORT_FORMATS = {"ONNX": (".onnx", ".ort"), "OpenVINO": ("openvino_model.xml",), "Flax": (".msgpack",)}
 # Roles that can stand in for each other share a sort.
@@ -51,8 +50,7 @@ class Pipeline:
     @cached_property
     def components(self) -> list[Component]:
         """The entries that are loaded. The loader passes over those that the class does not take."""
-        if len(self.index.mapping()) > limits.PARTS:
-            raise ReadError(f"{self.index.path} has more than the limit of {limits.PARTS:,} entries")
+        check_size(self.index.path, self.index.mapping())
         return [
             Component(name, *value)
             for name, value in self.index.mapping().items()

@@ -117,3 +117,10 @@ def test_a_value_of_the_wrong_type_gives_nothing():
     file = json_file.parse("config.json", b'{"a": true, "b": [1]}')
     assert (file.string("a"), file.integer("a"), file.mapping("b"), file.sequence("a")) == (None, None, {}, [])
     assert (file.get("a", "x"), file.get("b", 1), file.get("b", "0"), file.integer("b", 0)) == (None, None, None, 1)
+
+
+@pytest.mark.parametrize("kept", [1, 3, 4, 5])
+def test_positions_in_a_list_too_long_to_keep(kept, monkeypatch):
+    monkeypatch.setattr("repolint.formats.json_file.KEPT_MEMBERS", kept)
+    file = json_file.parse("a.json", b"[10, 11, 12, 13]")
+    assert [file.span(position) for position in (0, 3, 1, 2, 4)] == [(1, 3), (13, 15), (5, 7), (9, 11), None]

@@ -1,6 +1,6 @@
 import pytest
 
-from repolint import catalog
+from repolint import catalog, limits
 from repolint.catalog import releases
 from tests.support.checking import found, only, report
 from tests.support.fixtures import fixture, fixture_names
@@ -99,3 +99,10 @@ def test_the_last_of_many_components_is_looked_up():
     assert lacks(repo, "diffusers==0.31") == []
     [finding] = lacks(repo.with_json("model_index.json", last=["diffusers", "AutoencoderKLWan"]), "diffusers==0.31")
     assert finding.component == "last"
+
+
+def test_a_modular_index_past_the_limit_is_incomplete():
+    repo = fixture("modular").with_json("modular_model_index.json", **{f"part{n}": 0 for n in range(limits.PARTS)})
+    result = report(repo, consumers=NEWEST, select="releases")
+    assert result.verdict == "incomplete"
+    assert any("limit of 1,000 entries" in skip.reason for skip in result.skipped)
